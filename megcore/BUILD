@@ -13,7 +13,7 @@ mc_c_library(
 
 filegroup(
     name = "headers",
-    srcs = glob(["*/*.h"]),
+    srcs = glob(["*/**/*.h"]),
     visibility = ["//tests/docs:__pkg__"],
 )
 
@@ -34,8 +34,8 @@ mc_c_library(
 
 mc_c_library(
     name = "core",
-    srcs = glob(["*/*.c"]),
-    hdrs = glob(["*/*.h"]),
+    srcs = glob(["*/**/*.c"]),
+    hdrs = glob(["*/**/*.h"]),
     # One jump less on the way to memcpy.
     copts = ["-fno-plt"],
     visibility = ["//tests:__subpackages__"],

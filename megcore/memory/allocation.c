@@ -1,9 +1,9 @@
 #include "megcore/memory/allocation.h"
 
 #include "megcore/base/error.h"
-#include "megcore/memory/backing.h"
-#include "megcore/pool/find.h"
-#include "megcore/pool/reclaim.h"
+#include "megcore/memory/pool/find.h"
+#include "megcore/memory/pool/reclaim.h"
+#include "megcore/memory/region/backing.h"
 
 typedef struct {
   mc_demand demand;

@@ -2,7 +2,7 @@
 #ifndef MEGCORE_MEMORY_ALLOCATION_H_
 #define MEGCORE_MEMORY_ALLOCATION_H_
 
-#include "megcore/memory/region.h"
+#include "megcore/memory/region/region.h"
 
 struct mc_pool;
 struct mc_queue;

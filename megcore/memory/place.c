@@ -1,11 +1,11 @@
 #include "megcore/memory/place.h"
 
 #include "megcore/base/error.h"
-#include "megcore/check/check.h"
-#include "megcore/handles/device.h"
-#include "megcore/handles/shortcut.h"
-#include "megcore/pool/find.h"
-#include "megcore/special/registration.h"
+#include "megcore/base/shortcut.h"
+#include "megcore/device/device.h"
+#include "megcore/diagnostics/check/check.h"
+#include "megcore/memory/pool/find.h"
+#include "megcore/memory/registration.h"
 
 static bool is_host_addressable(const mc_region* region) {
   return region == NULL || region->kind == MC_REGION_PINNED || mc_device_is_host(region->device);

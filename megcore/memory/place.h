@@ -2,7 +2,7 @@
 #ifndef MEGCORE_MEMORY_PLACE_H_
 #define MEGCORE_MEMORY_PLACE_H_
 
-#include "megcore/memory/region.h"
+#include "megcore/memory/region/region.h"
 
 typedef enum __attribute__((packed)) {
   MC_SIDE_LOCAL,    /* the device's own memory */

@@ -7,9 +7,9 @@
 #include "hal/host/alloc.h"
 #include "hal/host/thread.h"
 #include "megcore/base/error.h"
-#include "megcore/copy/enqueue.h"
-#include "megcore/queue/marks.h"
-#include "megcore/stream/operations.h"
+#include "megcore/queue/copy/enqueue.h"
+#include "megcore/queue/operations/operations.h"
+#include "megcore/timeline/marks.h"
 
 /* A command on its way to a backend's callback, followed by its payload. */
 typedef struct {

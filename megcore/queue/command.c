@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "hal/host/thread.h"
+#include "megcore/api/event.h"
 #include "megcore/base/error.h"
-#include "megcore/copy/batch.h"
-#include "megcore/copy/strided.h"
-#include "megcore/copy/transfer.h"
-#include "megcore/queue/event.h"
+#include "megcore/queue/copy/batch.h"
+#include "megcore/queue/copy/strided.h"
+#include "megcore/queue/copy/transfer.h"
+#include "megcore/queue/operations/operations.h"
 #include "megcore/queue/queue.h"
-#include "megcore/stream/operations.h"
 
 static megcoreStatus_t call_function(const mc_command* command, megcoreStatus_t so_far) {
   const uint32_t failures = mc_thread.failures;

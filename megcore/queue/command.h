@@ -28,7 +28,7 @@ typedef enum __attribute__((packed)) {
    * form, of rank 1 or more and with offsets of 0 */
   MC_OP_COPY_STRIDED,
   /* `copy` has only the sum of the sizes, and both sides are pageable if the call blocks for that,
-   * else local; payload: the mc_batch_entry array of megcore/copy/batch.h */
+   * else local; payload: the mc_batch_entry array of megcore/queue/copy/batch.h */
   MC_OP_COPY_BATCH,
   MC_OP_WRITE_VALUE, /* from here to MC_OP_EVICT_CACHE: a single place has dst_side */
   MC_OP_WAIT_VALUE,

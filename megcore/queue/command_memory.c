@@ -1,8 +1,8 @@
 /* The memory that a command touches. */
 #include "hal/host/layout.h"
 #include "megcore/base/error.h"
-#include "megcore/copy/batch.h"
 #include "megcore/queue/command.h"
+#include "megcore/queue/copy/batch.h"
 
 typedef struct {
   mc_memory_visitor visit;

@@ -5,10 +5,10 @@
 
 #include "hal/host/alloc.h"
 #include "hal/host/thread.h"
+#include "megcore/api/event.h"
 #include "megcore/base/error.h"
-#include "megcore/queue/event.h"
 #include "megcore/queue/queue.h"
-#include "megcore/queue/watch.h"
+#include "megcore/timeline/watch.h"
 
 enum {
   /* 256 KiB: stays in a core's cache, and holds five of the largest kernel launches. */

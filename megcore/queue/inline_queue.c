@@ -2,8 +2,8 @@
  * a client's dispatcher. They take no lock, and their sequence number moves only when they fail. */
 #include "hal/host/alloc.h"
 #include "hal/host/thread.h"
+#include "megcore/api/event.h"
 #include "megcore/base/error.h"
-#include "megcore/queue/event.h"
 #include "megcore/queue/queue.h"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include "hal/host/thread.h"
 #include "hal/host/topology.h"
 #include "megcore/base/error.h"
-#include "megcore/fault/fault.h"
+#include "megcore/diagnostics/fault/fault.h"
 
 /* About the cost of sleeping and being woken, so spinning at most doubles a wait's price. */
 enum { DEFAULT_SPIN_NS = 50000 };

@@ -9,12 +9,12 @@
 
 #include "hal/host/thread.h"
 #include "megcore/base/numbers.h"
-#include "megcore/handles/device.h"
+#include "megcore/device/device.h"
 #include "megcore/queue/command.h"
-#include "megcore/queue/failure.h"
-#include "megcore/queue/ordering.h"
 #include "megcore/queue/thread_pool.h"
-#include "megcore/queue/watch.h"
+#include "megcore/timeline/failure.h"
+#include "megcore/timeline/ordering.h"
+#include "megcore/timeline/watch.h"
 
 typedef struct mc_queue mc_queue;
 

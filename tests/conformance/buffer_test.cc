@@ -1,7 +1,7 @@
 // Buffers: views, adoption, the order that declared uses give, and DLPack.
 #include <cstring>
 
-#include "megcore/buffer/dlpack_abi.h"
+#include "megcore/api/compose/dlpack_abi.h"
 #include "tests/conformance/composing.h"
 
 namespace conformance {

@@ -3,7 +3,7 @@
  * device must close. */
 #include <stdio.h>
 
-#include "megcore/handles/device.h"
+#include "megcore/device/device.h"
 #include "tests/fuzz/fuzz.h"
 
 /* So that an address with an offset is still inside its allocation. */

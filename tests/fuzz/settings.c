@@ -2,7 +2,7 @@
  */
 #include <stdio.h>
 
-#include "megcore/fault/rules.h"
+#include "megcore/diagnostics/fault/rules.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MAX_VALUE = 256 };

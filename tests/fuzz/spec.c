@@ -1,5 +1,5 @@
 /* Device specs. Only sim is opened, and whatever limits it accepts must give a working device. */
-#include "megcore/handles/spec.h"
+#include "megcore/device/spec.h"
 
 #include "tests/fuzz/fuzz.h"
 

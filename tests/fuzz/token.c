@@ -1,5 +1,5 @@
 /* Share tokens. Only the parser runs, so no token leads anywhere. */
-#include "megcore/special/token.h"
+#include "megcore/api/sharing/token.h"
 
 #include "tests/fuzz/fuzz.h"
 

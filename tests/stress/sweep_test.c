@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "hal/host/alloc.h"
-#include "megcore/buffer/dlpack_abi.h"
+#include "megcore/api/compose/dlpack_abi.h"
 #include "tests/stress/failing_backend.h"
 #include "tests/stress/scenario.h"
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "hal/host/alloc.h"
-#include "megcore/buffer/dlpack_abi.h"
+#include "megcore/api/compose/dlpack_abi.h"
 #include "tests/unit/sim_check.h"
 
 #define OK(call) CHECK((call) == megcoreSuccess)

@@ -2,7 +2,7 @@
 #include <megcore.h>
 #include <stdio.h>
 
-#include "megcore/buffer/dlpack_abi.h"
+#include "megcore/api/compose/dlpack_abi.h"
 #include "tests/unit/sim_check.h"
 
 #ifdef MEGCORE_HAVE_DLPACK_H

@@ -16,7 +16,7 @@
 
 #include "hal/host/alloc.h"
 #include "hal/host/protection.h"
-#include "megcore/special/token.h"
+#include "megcore/api/sharing/token.h"
 #include "tests/runtimes/acl/standin.h"
 
 #define CHECK(condition) check((condition), #condition, __LINE__)

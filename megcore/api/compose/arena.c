@@ -1,0 +1,293 @@
+#include "megcore/api/compose/arena.h"
+
+#include <megcore_arena.h>
+
+#include "hal/host/alloc.h"
+#include "hal/host/text.h"
+#include "megcore/api/call.h"
+#include "megcore/memory/allocation.h"
+#include "megcore/memory/pool/find.h"
+#include "megcore/queue/copy/arguments.h"
+
+/* Only blocks larger than a slot can have an owner. */
+enum { MIN_BLOCK = 2 * MC_MAX_SLOT };
+
+struct mc_arena_block {
+  mc_device* device;
+  char* address;
+  size_t size;
+  size_t references;
+  bool was_lent; /* so work on other handles may use it */
+};
+
+typedef struct {
+  size_t offset;
+  size_t size;
+} piece;
+
+typedef struct {
+  mc_slot slot;
+  megcoreComputingHandle_t computing;
+  size_t cap;
+  mc_arena_block* block;
+  piece* pieces; /* null if the layout is a workspace */
+  size_t piece_count;
+  size_t workspace_size;
+} arena_state;
+
+/* Guards the fields of all arenas and their blocks that change. Only a pool's lock nests inside. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void mc_arenas_at_fork(mc_fork_phase phase) {
+  mc_fork_lock(&lock, phase);
+}
+
+mc_arena_block* mc_arena_block_retain_at(const void* address) {
+  const mc_region* region = mc_regions_find(address);
+  if (region == NULL || region->range == NULL || mc_device_is_barred(region->device)) return NULL;
+  pthread_mutex_lock(&lock);
+  mc_pool_entry entry;
+  mc_arena_block* block =
+      mc_pool_find(region->range, address, &entry) != MC_FOUND_NOTHING ? entry.owner : NULL;
+  if (block != NULL && block->references == 0) block = NULL;
+  if (block != NULL) {
+    ++block->references;
+    block->was_lent = true;
+  }
+  pthread_mutex_unlock(&lock);
+  return block;
+}
+
+/* `queue` is the arena's, or null. */
+static void release_on(mc_arena_block* block, mc_queue* queue) {
+  if (block == NULL) return;
+  pthread_mutex_lock(&lock);
+  const bool is_last = --block->references == 0;
+  pthread_mutex_unlock(&lock);
+  if (!is_last) return;
+  if (block->was_lent || queue == NULL ||
+      mc_memory_free_owned(block->device, queue, block->address, block) != megcoreSuccess) {
+    mc_memory_free_owned(block->device, NULL, block->address, block);
+  }
+  /* Whoever found the block before it was freed has now seen that it has no references. */
+  pthread_mutex_lock(&lock);
+  pthread_mutex_unlock(&lock);
+  mc_free(block);
+}
+
+void mc_arena_block_release(mc_arena_block* block) {
+  release_on(block, NULL);
+}
+
+static void finalize(void* object) {
+  arena_state* arena = object;
+  mc_computing_handle* handle = mc_table_try_acquire(&mc_computing_table, arena->computing);
+  release_on(arena->block, handle != NULL ? handle->queue : NULL);
+  if (handle != NULL) mc_table_release(handle);
+  mc_free(arena->pieces);
+}
+
+static mc_table_storage storage;
+static mc_table arenas = {.noun = "arena",
+                          .invalid = megcoreErrorInvalidArgument,
+                          .tag = 0xa1,
+                          .capacity = 1 << 20,
+                          .object_size = sizeof(arena_state),
+                          .finalize = finalize,
+                          .storage = &storage};
+
+megcoreStatus_t megcoreCreateArena(megcoreArena_t* arena, megcoreComputingHandle_t computing,
+                                   size_t capBytes) {
+  mc_call call;
+  void* object = NULL;
+  if (mc_begin_computing(&call, __func__, computing, MC_ACTS) &&
+      mc_require(&call, arena, "arena")) {
+    call.status = mc_table_create(&arenas, &object);
+  }
+  if (object != NULL) {
+    arena_state* created = object;
+    created->computing = computing;
+    created->cap = capBytes != 0 ? capBytes : SIZE_MAX;
+    *arena = mc_table_publish(created);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreDestroyArena(megcoreArena_t arena) {
+  if (arena == NULL) return megcoreSuccess;
+  mc_call call;
+  if (mc_begin(&call, __func__, &arenas, arena)) call.status = mc_table_close(call.object);
+  return mc_end(&call);
+}
+
+/* The frame of a call on an arena, which holds its computing handle too. */
+typedef struct {
+  mc_call call;
+  arena_state* arena;
+} arena_call;
+
+MC_BEGINS bool begin_arena(arena_call* frame, const char* name, megcoreArena_t handle) {
+  const bool found = mc_begin(&frame->call, name, &arenas, handle);
+  frame->arena = frame->call.object;
+  return found && mc_begin_computing(&frame->call, name, frame->arena->computing, MC_ACTS);
+}
+
+static megcoreStatus_t end_arena(arena_call* frame) {
+  if (frame->arena != NULL) mc_table_release(frame->arena);
+  return mc_end(&frame->call);
+}
+
+static megcoreStatus_t create_block(mc_queue* queue, size_t size, mc_arena_block** created) {
+  mc_arena_block* block = mc_alloc(sizeof *block);
+  if (block == NULL) return mc_fail_host_memory();
+  void* address = NULL;
+  size = mc_max(size, MIN_BLOCK);
+  const megcoreStatus_t status = mc_memory_allocate_on(queue, size, &address);
+  if (status != megcoreSuccess) {
+    mc_free(block);
+    return status;
+  }
+  *block = (mc_arena_block){queue->device, address, size, .references = 1};
+  mc_pool_set_owner(mc_regions_find(address)->range, address, block);
+  *created = block;
+  return megcoreSuccess;
+}
+
+static size_t size_of(const mc_arena_block* block) {
+  return block != NULL ? block->size : 0;
+}
+
+/* Grows the arena to `size` and gives it the layout. On success it takes `pieces`. The old block is
+ * freed only then, so that a failure loses nothing. */
+static megcoreStatus_t lay_out(arena_call* frame, size_t size, piece* pieces, size_t count,
+                               char** base) {
+  arena_state* arena = frame->arena;
+  if (size > arena->cap) {
+    return mc_fail(megcoreErrorInvalidArgument, "%zu bytes are more than the arena's cap of %zu",
+                   size, arena->cap);
+  }
+  mc_arena_block* spare = NULL;
+  pthread_mutex_lock(&lock);
+  if (size > size_of(arena->block)) {
+    pthread_mutex_unlock(&lock);
+    const megcoreStatus_t status = create_block(frame->call.queue, size, &spare);
+    if (status != megcoreSuccess) return status;
+    pthread_mutex_lock(&lock);
+  }
+  if (size_of(spare) > size_of(arena->block)) {
+    mc_arena_block* old = arena->block;
+    arena->block = spare;
+    spare = old;
+  }
+  piece* old_pieces = arena->pieces;
+  arena->pieces = pieces;
+  arena->piece_count = count;
+  arena->workspace_size = size;
+  *base = arena->block != NULL ? arena->block->address : NULL;
+  pthread_mutex_unlock(&lock);
+  mc_free(old_pieces);
+  release_on(spare, frame->call.queue);
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcoreGetWorkspace(megcoreArena_t arena, void** address, size_t sizeInBytes) {
+  arena_call frame;
+  if (begin_arena(&frame, __func__, arena) && mc_require(&frame.call, address, "address")) {
+    char* base = NULL;
+    frame.call.status = lay_out(&frame, sizeInBytes, NULL, 1, &base);
+    if (frame.call.status == megcoreSuccess) *address = sizeInBytes > 0 ? base : NULL;
+  }
+  return end_arena(&frame);
+}
+
+/* Places a piece behind *end, and moves that. False on overflow. */
+static bool place_piece(const mc_pool* pool, size_t size, size_t* end, piece* placed) {
+  *placed = (piece){0, size};
+  if (size == 0) return true;
+  if (*end > 0) placed->offset = mc_round_up(*end + pool->padding, pool->unit);
+  return !__builtin_add_overflow(placed->offset, size, end) && *end <= PTRDIFF_MAX;
+}
+
+static megcoreStatus_t pack(arena_call* frame, void** addresses, const size_t* sizes,
+                            size_t count) {
+  if (count > 0 && addresses == NULL) return mc_fail_null("addresses");
+  if (count > 0 && sizes == NULL) return mc_fail_null("sizes");
+  if (count > MEGCORE_MAX_ARENA_PIECES) {
+    return mc_fail(megcoreErrorInvalidArgument, "`count` is %zu, and the limit is %d", count,
+                   MEGCORE_MAX_ARENA_PIECES);
+  }
+  const mc_pool* pool = frame->call.device->account.default_pools[MC_REGION_DEVICE];
+  piece* pieces = mc_alloc((count + 1) * sizeof *pieces);
+  if (pieces == NULL) return mc_fail_host_memory();
+  megcoreStatus_t status = megcoreSuccess;
+  size_t end = 0;
+  for (size_t i = 0; i < count && status == megcoreSuccess; ++i) {
+    if (place_piece(pool, sizes[i], &end, &pieces[i])) continue;
+    status = mc_fail(megcoreErrorInvalidArgument, "the total overflows at sizes[%zu], which is %zu",
+                     i, sizes[i]);
+  }
+  char* base = NULL;
+  if (status == megcoreSuccess) status = lay_out(frame, end, pieces, count, &base);
+  if (status != megcoreSuccess) {
+    mc_free(pieces);
+    return status;
+  }
+  /* Worked out again, since another thread may already have replaced `pieces`. */
+  end = 0;
+  for (size_t i = 0; i < count; ++i) {
+    piece placed;
+    place_piece(pool, sizes[i], &end, &placed);
+    addresses[i] = placed.size > 0 ? base + placed.offset : NULL;
+  }
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcorePackArena(megcoreArena_t arena, void** addresses, const size_t* sizes,
+                                 size_t count) {
+  arena_call frame;
+  if (begin_arena(&frame, __func__, arena))
+    frame.call.status = pack(&frame, addresses, sizes, count);
+  return end_arena(&frame);
+}
+
+/* With the lock held. */
+static megcoreStatus_t locate(const arena_state* arena, size_t index, size_t size, size_t* offset) {
+  if (index >= arena->piece_count) {
+    return mc_fail(megcoreErrorInvalidArgument, "`index` is %zu, and the arena has %zu pieces",
+                   index, arena->piece_count);
+  }
+  const piece target = arena->pieces ? arena->pieces[index] : (piece){0, arena->workspace_size};
+  if (*offset > target.size || size > target.size - *offset) {
+    return mc_fail(megcoreErrorInvalidArgument,
+                   "%zu bytes at offset %zu run past piece %zu, which has %zu", size, *offset,
+                   index, target.size);
+  }
+  *offset += target.offset;
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t upload(arena_call* frame, size_t index, size_t offset, const void* src,
+                              size_t size) {
+  pthread_mutex_lock(&lock);
+  megcoreStatus_t status = locate(frame->arena, index, size, &offset);
+  mc_arena_block* block = status == megcoreSuccess && size > 0 ? frame->arena->block : NULL;
+  if (block != NULL) ++block->references;
+  pthread_mutex_unlock(&lock);
+  if (block == NULL) return status;
+  mc_command command;
+  status = mc_check_copy(block->device, block->address + offset, src, size,
+                         megcoreMemcpyHostToDevice, &command);
+  if (status == megcoreSuccess && command.copy.size > 0)
+    status = mc_queue_submit(frame->call.queue, &command);
+  release_on(block, frame->call.queue);
+  return status;
+}
+
+megcoreStatus_t megcoreUploadToArena(megcoreArena_t arena, size_t index, size_t offset,
+                                     const void* src, size_t sizeInBytes) {
+  arena_call frame;
+  if (begin_arena(&frame, __func__, arena)) {
+    frame.call.status = upload(&frame, index, offset, src, sizeInBytes);
+  }
+  return end_arena(&frame);
+}

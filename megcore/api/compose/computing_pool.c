@@ -1,0 +1,362 @@
+/* Pools of computing handles. A pool has a fixed number of places, each with a handle or room for
+ * one. Whoever is granted a place makes or replaces its handle, so no lock is held meanwhile. */
+#include <megcore_computing_pool.h>
+
+#include "hal/host/alloc.h"
+#include "hal/host/thread.h"
+#include "megcore/api/call.h"
+
+typedef struct computing_pool computing_pool;
+
+/* Holds a reference to the pool unless it is idle. */
+typedef struct mc_loan {
+  computing_pool* pool;
+  struct mc_loan* next_idle;
+  enum { IDLE, GRANTED, LENT, DRAINING } state;
+  megcoreComputingHandle_t computing; /* may be null */
+  mc_stamp end;                       /* of its work when it came back; holds the queue */
+  mc_watch watch;
+} place;
+
+typedef struct request {
+  struct request* next;
+  struct request* previous;
+  place* granted; /* with a reference to the device; null if the pool was destroyed first */
+  _Atomic uint32_t answered;
+  megcoreAcquireCallback_t callback; /* null if a thread waits for it */
+  void* user;
+  mc_watch watch;
+} request;
+
+struct computing_pool {
+  mc_slot slot;
+  mc_device* device; /* counts as a handle of it until the pool is destroyed */
+  megcoreDeviceHandle_t device_handle;
+  mc_queue_request queues;
+  uint32_t forks;
+  size_t capacity;
+  place* places;
+  /* Under the lock, as are the places. */
+  place* idle; /* the latest first, so that few handles are made and those stay warm */
+  request* first;
+  request* last;
+  bool destroyed;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void finalize(void* object) {
+  mc_free(((computing_pool*)object)->places);
+}
+
+static mc_table_storage storage;
+static mc_table pools = {.noun = "computing pool",
+                         .invalid = megcoreErrorInvalidArgument,
+                         .tag = 0xc9,
+                         .capacity = 1 << 16,
+                         .object_size = sizeof(computing_pool),
+                         .finalize = finalize,
+                         .storage = &storage};
+
+static bool is_inherited(const computing_pool* pool) {
+  return pool->forks != mc_process_forks();
+}
+
+MC_BEGINS bool begin_pool(mc_call* call, const char* name, megcoreComputingPool_t pool) {
+  if (!mc_begin(call, name, &pools, pool)) return false;
+  call->device = ((computing_pool*)call->object)->device;
+  if (!is_inherited(call->object)) return mc_permit(call, MC_ACTS);
+  call->status = mc_fail_barred(megcoreErrorForked);
+  return false;
+}
+
+static megcoreStatus_t fail_destroyed(void) {
+  return mc_fail(pools.invalid, "the computing pool has been destroyed");
+}
+
+static void destroy_handle(megcoreComputingHandle_t computing) {
+  mc_computing_handle* handle = computing ? mc_table_acquire(&mc_computing_table, computing) : NULL;
+  if (handle == NULL) return;
+  mc_computing_destroy(handle);
+  mc_table_release(handle);
+}
+
+static void unlink_request(computing_pool* pool, const request* asked) {
+  *(asked->previous != NULL ? &asked->previous->next : &pool->first) = asked->next;
+  *(asked->next != NULL ? &asked->next->previous : &pool->last) = asked->previous;
+}
+
+static void call_back(void* object);
+
+/* With the lock held, which keeps a waiting thread's request alive. */
+static void answer_first(computing_pool* pool, place* granted) {
+  request* asked = pool->first;
+  unlink_request(pool, asked);
+  asked->granted = granted;
+  asked->answered = 1;
+  if (asked->callback != NULL) {
+    mc_watch_add(&asked->watch, (mc_stamp){0}, call_back, asked);
+  } else {
+    mc_futex_wake(&asked->answered, 1);
+  }
+}
+
+/* With the lock held. */
+static void serve(computing_pool* pool) {
+  while (pool->first != NULL && pool->idle != NULL) {
+    place* granted = pool->idle;
+    pool->idle = granted->next_idle;
+    granted->state = GRANTED;
+    mc_table_retain(pool);
+    mc_device_retain(pool->device);
+    answer_first(pool, granted);
+  }
+}
+
+/* For a place whose handle has no work left. */
+static void make_idle(place* spare) {
+  computing_pool* pool = spare->pool;
+  megcoreComputingHandle_t unwanted = NULL;
+  pthread_mutex_lock(&lock);
+  spare->state = IDLE;
+  if (pool->destroyed || is_inherited(pool)) {
+    unwanted = spare->computing;
+    spare->computing = NULL;
+  } else {
+    spare->next_idle = pool->idle;
+    pool->idle = spare;
+    serve(pool);
+  }
+  pthread_mutex_unlock(&lock);
+  destroy_handle(unwanted);
+  mc_table_release(pool);
+}
+
+static bool is_healthy(megcoreComputingHandle_t computing) {
+  mc_computing_handle* handle = mc_table_acquire(&mc_computing_table, computing);
+  if (handle == NULL) return false;
+  MC_OBSERVE(seen(handle->queue, NULL));
+  mc_failure_settle(handle->queue->device);
+  const bool healthy = !mc_failure_any(&handle->queue->failure);
+  mc_table_release(handle);
+  return healthy;
+}
+
+static megcoreStatus_t provide_handle(place* granted) {
+  const computing_pool* pool = granted->pool;
+  if (mc_device_is_barred(pool->device)) return mc_fail_barred(pool->device->barred);
+  if (granted->computing != NULL && is_healthy(granted->computing)) return megcoreSuccess;
+  destroy_handle(granted->computing);
+  granted->computing = NULL;
+  const megcoreStatus_t status =
+      mc_computing_create(pool->device, pool->device_handle, 0, &pool->queues, &granted->computing);
+  if (status != megcoreSuccess) return status;
+  mc_computing_handle* handle = mc_table_acquire(&mc_computing_table, granted->computing);
+  handle->loan = granted;
+  mc_table_release(handle);
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t lend(place* granted, megcoreComputingHandle_t* computing) {
+  if (granted == NULL) return fail_destroyed();
+  mc_device* device = granted->pool->device;
+  const megcoreStatus_t status = provide_handle(granted);
+  if (status == megcoreSuccess) {
+    *computing = granted->computing;
+    pthread_mutex_lock(&lock);
+    granted->state = LENT;
+    pthread_mutex_unlock(&lock);
+  } else {
+    make_idle(granted);
+  }
+  mc_device_release(device);
+  return status;
+}
+
+static void call_back(void* object) {
+  request* asked = object;
+  const megcoreAcquireCallback_t callback = asked->callback;
+  void* user = asked->user;
+  megcoreComputingHandle_t computing = NULL;
+  const megcoreStatus_t status = lend(asked->granted, &computing);
+  mc_free(asked);
+  callback(user, status, computing);
+}
+
+static void ask(computing_pool* pool, request* asked) {
+  pthread_mutex_lock(&lock);
+  asked->previous = pool->last;
+  *(pool->last != NULL ? &pool->last->next : &pool->first) = asked;
+  pool->last = asked;
+  if (pool->destroyed) answer_first(pool, NULL);
+  serve(pool);
+  pthread_mutex_unlock(&lock);
+}
+
+static megcoreStatus_t acquire(computing_pool* pool, int64_t timeout,
+                               megcoreComputingHandle_t* computing) {
+  int64_t deadline = 0;
+  const megcoreStatus_t status = mc_deadline_after(timeout, &deadline);
+  if (status != megcoreSuccess) return status;
+  const bool may_wait = !mc_watch_is_this_thread();
+  request asked = {0};
+  ask(pool, &asked);
+  while (!asked.answered && may_wait && mc_now() < deadline) {
+    mc_futex_wait(&asked.answered, 0, deadline);
+  }
+  pthread_mutex_lock(&lock);
+  if (!asked.answered) unlink_request(pool, &asked);
+  pthread_mutex_unlock(&lock);
+  if (asked.answered) return lend(asked.granted, computing);
+  if (may_wait || timeout == 0) return megcoreNotReady;
+  return mc_fail(megcoreErrorNotPermitted,
+                 "a completion callback cannot wait for a handle, since its own thread takes them "
+                 "back; use megcoreAcquireComputingHandleAsync");
+}
+
+megcoreStatus_t megcoreAcquireComputingHandle(megcoreComputingHandle_t* computing,
+                                              megcoreComputingPool_t pool, int64_t timeoutNs) {
+  mc_call call;
+  if (begin_pool(&call, __func__, pool) && mc_require(&call, computing, "computing")) {
+    call.status = acquire(call.object, timeoutNs, computing);
+  }
+  return mc_end(&call);
+}
+
+static megcoreStatus_t acquire_later(computing_pool* pool, megcoreAcquireCallback_t callback,
+                                     void* user) {
+  if (callback == NULL) return mc_fail_null("callback");
+  const megcoreStatus_t status = mc_watch_start();
+  if (status != megcoreSuccess) return status;
+  request* asked = mc_alloc(sizeof *asked);
+  if (asked == NULL) return mc_fail_host_memory();
+  asked->callback = callback;
+  asked->user = user;
+  ask(pool, asked);
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcoreAcquireComputingHandleAsync(megcoreComputingPool_t pool,
+                                                   megcoreAcquireCallback_t callback, void* user) {
+  mc_call call;
+  if (begin_pool(&call, __func__, pool)) call.status = acquire_later(call.object, callback, user);
+  return mc_end(&call);
+}
+
+static void take_back(void* object) {
+  place* drained = object;
+  mc_queue_release(drained->end.queue);
+  make_idle(drained);
+}
+
+static megcoreStatus_t fail_not_lent(void) {
+  return mc_fail(megcoreErrorInvalidArgument,
+                 "the handle is not on loan: it is not a pool's, or has been given back already");
+}
+
+/* The caller's reference keeps the handle, and so its pool, from being destroyed. It goes before
+ * the handle moves on, since destroying a handle waits for every reference. */
+static megcoreStatus_t release(mc_call* call) {
+  place* lent = ((mc_computing_handle*)call->object)->loan;
+  if (lent == NULL) return fail_not_lent();
+  pthread_mutex_lock(&lock);
+  const bool was_lent = lent->state == LENT;
+  if (was_lent) lent->state = DRAINING;
+  pthread_mutex_unlock(&lock);
+  if (!was_lent) return fail_not_lent();
+  const mc_stamp end = lent->end = mc_queue_stamp(call->queue);
+  mc_queue_retain(end.queue);
+  const bool over = mc_thread.in_host_function == 0 &&
+                    (mc_queue_barred(end.queue) != megcoreSuccess || mc_stamp_wait(end, 0));
+  mc_table_release(call->object);
+  call->object = NULL;
+  if (over) {
+    take_back(lent);
+  } else {
+    mc_watch_add(&lent->watch, end, take_back, lent);
+  }
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcoreReleaseComputingHandle(megcoreComputingHandle_t computing) {
+  mc_call call;
+  if (mc_begin_computing(&call, __func__, computing, MC_READS)) call.status = release(&call);
+  return mc_end(&call);
+}
+
+static megcoreStatus_t create(mc_device* device, megcoreDeviceHandle_t device_handle,
+                              size_t capacity, unsigned threads, megcoreComputingPool_t* created) {
+  if (capacity == 0 || capacity > MEGCORE_MAX_POOLED_HANDLES) {
+    return mc_fail(megcoreErrorInvalidArgument, "`capacity` is %zu; use 1 to %d", capacity,
+                   MEGCORE_MAX_POOLED_HANDLES);
+  }
+  mc_queue_request queues;
+  void* object = NULL;
+  megcoreStatus_t status = mc_computing_async_request(device, threads, &queues);
+  if (status == megcoreSuccess) status = mc_table_create(&pools, &object);
+  if (status != megcoreSuccess) return status;
+  computing_pool* pool = object;
+  pool->places = mc_alloc(capacity * sizeof *pool->places);
+  if (pool->places == NULL) {
+    mc_table_discard(pool);
+    return mc_fail_host_memory();
+  }
+  for (size_t i = 0; i < capacity; ++i) {
+    pool->places[i] = (place){.pool = pool, .next_idle = pool->idle};
+    pool->idle = &pool->places[i];
+  }
+  pool->device = device;
+  pool->device_handle = device_handle;
+  pool->queues = queues;
+  pool->forks = mc_process_forks();
+  pool->capacity = capacity;
+  mc_device_add_handle(device);
+  *created = mc_table_publish(pool);
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcoreCreateComputingPool(megcoreComputingPool_t* pool,
+                                           megcoreDeviceHandle_t device, size_t capacity,
+                                           unsigned threads) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS) && mc_require(&call, pool, "pool")) {
+    call.status = create(call.device, device, capacity, threads, pool);
+  }
+  return mc_end(&call);
+}
+
+static megcoreComputingHandle_t take_unless_lent(place* each) {
+  megcoreComputingHandle_t computing = NULL;
+  pthread_mutex_lock(&lock);
+  if (each->state == IDLE || each->state == DRAINING) {
+    computing = each->computing;
+    each->computing = NULL;
+  }
+  pthread_mutex_unlock(&lock);
+  return computing;
+}
+
+static megcoreStatus_t destroy(computing_pool* pool) {
+  if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
+  const megcoreStatus_t status = mc_table_close(pool);
+  if (status != megcoreSuccess) return status;
+  pthread_mutex_lock(&lock);
+  pool->destroyed = true;
+  pool->idle = NULL;
+  while (pool->first != NULL && !is_inherited(pool)) answer_first(pool, NULL);
+  pthread_mutex_unlock(&lock);
+  for (size_t i = 0; i < pool->capacity; ++i) destroy_handle(take_unless_lent(&pool->places[i]));
+  mc_device_drop_handle(pool->device);
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcoreDestroyComputingPool(megcoreComputingPool_t pool) {
+  if (pool == NULL) return megcoreSuccess;
+  mc_call call;
+  if (mc_begin(&call, __func__, &pools, pool)) call.status = destroy(call.object);
+  return mc_end(&call);
+}
+
+void mc_computing_pools_at_fork(mc_fork_phase phase) {
+  mc_fork_lock(&lock, phase);
+}

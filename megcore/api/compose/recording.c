@@ -1,0 +1,205 @@
+#include "megcore/api/compose/recording.h"
+
+#include "megcore/base/error.h"
+#include "megcore/base/grow.h"
+#include "megcore/memory/allocation.h"
+#include "megcore/memory/mapping.h"
+#include "megcore/memory/pool/find.h"
+#include "megcore/memory/registration.h"
+
+/* Repeats are looked for among this many of the latest entries. Missing one only costs time. */
+enum { FIRST_CAPACITY = 8, LOOK_BACK = 64 };
+
+typedef struct {
+  pthread_mutex_t lock;
+  mc_recording recording;
+} recorder;
+
+/* The new last item, or null without memory. */
+static void* append(mc_array* array, size_t item_size) {
+  if (array->count == array->capacity) {
+    const size_t capacity = mc_max(2 * array->capacity, FIRST_CAPACITY);
+    void* items = mc_grow(array->items, array->count * item_size, capacity * item_size);
+    if (items == NULL) return NULL;
+    array->items = items;
+    array->capacity = capacity;
+  }
+  return (char*)array->items + array->count++ * item_size;
+}
+
+static size_t first_recent(const mc_array* array) {
+  return array->count - mc_min(array->count, LOOK_BACK);
+}
+
+static megcoreStatus_t add_use(mc_array* uses, mc_view view, megcoreAccess_t access) {
+  for (size_t i = first_recent(uses); i < uses->count; ++i) {
+    const mc_recorded_use* use = (mc_recorded_use*)uses->items + i;
+    if (use->view.storage == view.storage && use->view.offset == view.offset &&
+        use->view.size == view.size && use->access == access) {
+      return megcoreSuccess;
+    }
+  }
+  mc_recorded_use* added = append(uses, sizeof *added);
+  if (added == NULL) return mc_fail_host_memory();
+  *added = (mc_recorded_use){view, access};
+  mc_storage_retain(view.storage);
+  return megcoreSuccess;
+}
+
+megcoreStatus_t mc_recorder_add_use(mc_queue* queue, mc_view view, megcoreAccess_t access) {
+  recorder* self = queue->state;
+  pthread_mutex_lock(&self->lock);
+  const megcoreStatus_t status = add_use(&self->recording.uses, view, access);
+  pthread_mutex_unlock(&self->lock);
+  return status;
+}
+
+/* Takes the reference. */
+static megcoreStatus_t add_block(mc_array* blocks, mc_arena_block* block) {
+  bool known = false;
+  for (size_t i = first_recent(blocks); i < blocks->count; ++i) {
+    known |= ((mc_arena_block**)blocks->items)[i] == block;
+  }
+  mc_arena_block** added = known ? NULL : append(blocks, sizeof(mc_arena_block*));
+  if (added != NULL) {
+    *added = block;
+    return megcoreSuccess;
+  }
+  mc_arena_block_release(block);
+  return known ? megcoreSuccess : mc_fail_host_memory();
+}
+
+/* For an address with no identity, which is fine only if megcore did not allocate it. */
+static megcoreStatus_t check_foreign(const void* address) {
+  const mc_region* region = mc_regions_find(address);
+  if (region == NULL) return megcoreSuccess;
+  if (mc_device_is_barred(region->device)) return mc_fail_barred(region->device->barred);
+  mc_pool_entry entry;
+  if (mc_pool_find(region->range, address, &entry) == MC_FOUND_LIVE) return mc_fail_host_memory();
+  return mc_fail(megcoreErrorInvalidArgument, "%p has been freed, or its pool is asleep", address);
+}
+
+static megcoreStatus_t add_memory(void* context, const megcoreRange_t* range, mc_side side) {
+  const mc_queue* queue = context;
+  mc_recording* recording = &((recorder*)queue->state)->recording;
+  if (side == MC_SIDE_PAGEABLE) {
+    return mc_fail(megcoreErrorUnsupported,
+                   "a command list cannot record a copy with pageable memory (%p), which must be "
+                   "complete on return; use pinned memory",
+                   range->address);
+  }
+  mc_arena_block* block = mc_arena_block_retain_at(range->address);
+  const megcoreStatus_t status = block ? add_block(&recording->blocks, block) : megcoreSuccess;
+  const uint64_t registration = mc_registration_identity(queue->device, range->address);
+  const uint64_t identity = registration != 0 ? registration : mc_memory_identity(range->address);
+  if (status != megcoreSuccess) return status;
+  if (identity == 0) return check_foreign(range->address);
+  recording->has_mappings |= mc_mapping_covers(range->address);
+  mc_array* memory = &recording->memory;
+  for (size_t i = first_recent(memory); i < memory->count; ++i) {
+    if (((mc_recorded_memory*)memory->items)[i].identity == identity) return megcoreSuccess;
+  }
+  mc_recorded_memory* added = append(memory, sizeof *added);
+  if (added == NULL) return mc_fail_host_memory();
+  *added = (mc_recorded_memory){range->address, identity, recording->commands.count,
+                                registration != 0 ? queue->device : NULL};
+  return megcoreSuccess;
+}
+
+/* A kernel's declared ranges go behind its payload. */
+static megcoreStatus_t add_command(mc_array* commands, mc_command command) {
+  const size_t payload_size = mc_round_up(command.payload_size, alignof(megcoreRange_t));
+  const size_t ranges_size =
+      command.op == MC_OP_KERNEL ? command.kernel.range_count * sizeof(megcoreRange_t) : 0;
+  char* payload = NULL;
+  if (command.payload_size > 0) {
+    payload = mc_alloc_aligned(16, payload_size + ranges_size);
+    if (payload == NULL) return mc_fail_host_memory();
+    memcpy(payload, command.payload, command.payload_size);
+    if (ranges_size > 0) {
+      command.kernel.declared =
+          memcpy(payload + payload_size, command.kernel.declared, ranges_size);
+    }
+  }
+  command.payload = payload;
+  mc_command* added = append(commands, sizeof *added);
+  if (added == NULL) {
+    mc_free(payload);
+    return mc_fail_host_memory();
+  }
+  *added = command;
+  return megcoreSuccess;
+}
+
+static void keep_first_blocks(mc_array* blocks, size_t count) {
+  while (blocks->count > count) {
+    mc_arena_block_release(((mc_arena_block**)blocks->items)[--blocks->count]);
+  }
+}
+
+static megcoreStatus_t submit(mc_queue* queue, const mc_command* command) {
+  if (command->op == MC_OP_WAIT) return mc_queue_require_live(queue, "a wait for an event");
+  recorder* self = queue->state;
+  mc_recording* recording = &self->recording;
+  pthread_mutex_lock(&self->lock);
+  const size_t memory_before = recording->memory.count;
+  const size_t blocks_before = recording->blocks.count;
+  megcoreStatus_t status = mc_command_visit_memory(command, add_memory, queue);
+  if (status == megcoreSuccess) status = add_command(&recording->commands, *command);
+  if (status == megcoreSuccess) {
+    recording->has_parallel_jobs |= command->op == MC_OP_PARALLEL;
+  } else {
+    recording->memory.count = memory_before;
+    keep_first_blocks(&recording->blocks, blocks_before);
+  }
+  pthread_mutex_unlock(&self->lock);
+  return status;
+}
+
+mc_recording mc_recorder_take(mc_queue* queue) {
+  recorder* self = queue->state;
+  const mc_recording taken = self->recording;
+  self->recording = (mc_recording){0};
+  return taken;
+}
+
+void mc_recording_destroy(mc_recording* recording) {
+  for (size_t i = 0; i < recording->commands.count; ++i) {
+    mc_free((void*)((mc_command*)recording->commands.items)[i].payload);
+  }
+  for (size_t i = 0; i < recording->uses.count; ++i) {
+    mc_storage_release(((mc_recorded_use*)recording->uses.items)[i].view.storage);
+  }
+  keep_first_blocks(&recording->blocks, 0);
+  mc_free(recording->commands.items);
+  mc_free(recording->uses.items);
+  mc_free(recording->memory.items);
+  mc_free(recording->blocks.items);
+}
+
+static megcoreStatus_t start(mc_queue* queue, const mc_queue_request* request) {
+  (void)request;
+  recorder* self = mc_alloc(sizeof *self);
+  if (self == NULL) return mc_fail_host_memory();
+  pthread_mutex_init(&self->lock, NULL);
+  queue->state = self;
+  return megcoreSuccess;
+}
+
+static void stop(mc_queue* queue) {
+  mc_recording_destroy(&((recorder*)queue->state)->recording);
+}
+
+static megcoreStatus_t record(mc_queue* queue, struct mc_event* event) {
+  (void)event;
+  return mc_queue_require_live(queue, "an event");
+}
+
+static megcoreStatus_t drain(mc_queue* queue) {
+  (void)queue;
+  return megcoreSuccess;
+}
+
+/* Its sequence number never moves, so nobody has cause to wait for it. */
+const mc_queue_ops mc_recorder_queue_ops = {
+    .start = start, .stop = stop, .submit = submit, .record = record, .drain = drain};

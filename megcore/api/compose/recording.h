@@ -1,0 +1,45 @@
+/* What a recorder has been asked to do, and the kind of queue that collects it. */
+#ifndef MEGCORE_API_COMPOSE_RECORDING_H_
+#define MEGCORE_API_COMPOSE_RECORDING_H_
+
+#include "megcore/api/compose/arena.h"
+#include "megcore/api/compose/storage.h"
+
+typedef struct {
+  void* items;
+  size_t count;
+  size_t capacity;
+} mc_array;
+
+typedef struct {
+  mc_view view;
+  megcoreAccess_t access;
+} mc_recorded_use;
+
+/* An allocation that commands touch, and which only the user keeps alive. */
+typedef struct {
+  const void* address;
+  uint64_t identity;
+  size_t command;                         /* the first to touch it */
+  const struct mc_device* registered_for; /* null unless it is a registration */
+} mc_recorded_memory;
+
+typedef struct {
+  mc_array commands; /* mc_command, each with a payload of its own */
+  mc_array uses;     /* mc_recorded_use */
+  mc_array memory;   /* mc_recorded_memory */
+  mc_array blocks;   /* mc_arena_block*, each with a reference */
+  bool has_parallel_jobs;
+  bool has_mappings; /* which can end or turn read-only while their addresses stay */
+} mc_recording;
+
+/* In these two, the queue is a recorder. */
+megcoreStatus_t mc_recorder_add_use(mc_queue* queue, mc_view view, megcoreAccess_t access);
+
+/* Leaves the recorder empty. No other thread uses it. */
+mc_recording mc_recorder_take(mc_queue* queue);
+
+/* Safe in a host function. */
+void mc_recording_destroy(mc_recording* recording);
+
+#endif

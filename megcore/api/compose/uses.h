@@ -1,0 +1,42 @@
+/* The declared uses of one piece of memory, and the waits that a further use needs.
+ *
+ * A use is declared before its work is submitted, so where it ends is unknown. It stays open until
+ * a conflicting use, or the release of the memory, ends it at all that its queue has by then. */
+#ifndef MEGCORE_API_COMPOSE_USES_H_
+#define MEGCORE_API_COMPOSE_USES_H_
+
+#include <megcore_kernel.h>
+
+#include "megcore/queue/queue.h"
+
+typedef struct {
+  mc_stamp end; /* with a reference to the queue; the sequence number is MC_NEVER while open */
+  megcoreComputingHandle_t computing; /* may be gone */
+  size_t from;
+  size_t to;
+  uint64_t serial;
+  bool writes;
+  /* Stands for several ranges and the gaps between them. A conflict may then be with a gap, so it
+   * must not end the use. */
+  bool merged;
+} mc_use;
+
+/* Zeroed at first. */
+typedef struct {
+  mc_use* items; /* by serial */
+  size_t count;
+  size_t capacity;
+  uint64_t serials;
+} mc_uses;
+
+/* Declares a use of the bytes [from, to). May block as mc_queue_wait_for does. */
+megcoreStatus_t mc_uses_declare(mc_uses* uses, mc_queue* queue, megcoreComputingHandle_t computing,
+                                size_t from, size_t to, megcoreAccess_t access);
+
+/* The rest are for the holder of the last reference. */
+
+void mc_uses_end_all(mc_uses* uses);
+void mc_uses_drop_last(mc_uses* uses);
+void mc_uses_clear(mc_uses* uses);
+
+#endif

@@ -1,0 +1,212 @@
+/* The calls that take a pool's handle. */
+#include <megcore_pool.h>
+
+#include "megcore/api/call.h"
+#include "megcore/api/pool_async.h"
+#include "megcore/api/sleep.h"
+#include "megcore/base/structs.h"
+#include "megcore/memory/allocation.h"
+#include "megcore/memory/pool/lifetime.h"
+
+typedef struct {
+  mc_slot slot;
+  mc_pool* pool;
+} pool_handle;
+
+static void finalize(void* object) {
+  mc_pool* pool = ((pool_handle*)object)->pool;
+  mc_device* device = pool->device;
+  if (pool != device->account.default_pools[MC_REGION_DEVICE]) mc_pool_destroy(pool);
+  mc_device_drop_handle(device);
+}
+
+static mc_table_storage storage;
+static mc_table pools = {.noun = "pool",
+                         .invalid = megcoreErrorInvalidArgument,
+                         .tag = 0xb1,
+                         .capacity = 65536,
+                         .object_size = sizeof(pool_handle),
+                         .finalize = finalize,
+                         .storage = &storage};
+
+MC_BEGINS mc_pool* begin_pool(mc_call* call, const char* name, megcorePool_t handle,
+                              mc_call_mode mode) {
+  if (!mc_begin(call, name, &pools, handle)) return NULL;
+  mc_pool* pool = ((pool_handle*)call->object)->pool;
+  call->device = pool->device;
+  return mc_permit(call, mode) ? pool : NULL;
+}
+
+static megcoreStatus_t open_pool(mc_device* device, bool is_new, megcorePool_t* opened) {
+  if (opened == NULL) return mc_fail_null("pool");
+  void* object = NULL;
+  megcoreStatus_t status = mc_table_create(&pools, &object);
+  if (status != megcoreSuccess) return status;
+  pool_handle* handle = object;
+  handle->pool = device->account.default_pools[MC_REGION_DEVICE];
+  if (is_new) status = mc_pool_create(device, &handle->pool);
+  if (status != megcoreSuccess) {
+    mc_table_discard(handle);
+    return status;
+  }
+  mc_device_add_handle(device);
+  *opened = mc_table_publish(handle);
+  return megcoreSuccess;
+}
+
+megcoreStatus_t megcoreCreatePool(megcorePool_t* pool, megcoreDeviceHandle_t device) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
+    call.status = open_pool(call.device, true, pool);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreOpenDefaultPool(megcorePool_t* pool, megcoreDeviceHandle_t device) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
+    call.status = open_pool(call.device, false, pool);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreDestroyPool(megcorePool_t pool) {
+  if (pool == NULL) return megcoreSuccess;
+  mc_call call;
+  if (begin_pool(&call, __func__, pool, MC_READS)) call.status = mc_table_close(call.object);
+  return mc_end(&call);
+}
+
+static megcoreStatus_t allocate_from(mc_queue* queue, megcorePool_t handle, size_t size,
+                                     void** address) {
+  pool_handle* held = mc_table_acquire(&pools, handle);
+  if (held == NULL) return pools.invalid;
+  const megcoreStatus_t status =
+      held->pool->device == queue->device
+          ? mc_memory_allocate_from(held->pool, queue, size, address)
+          : mc_fail(megcoreErrorInvalidArgument, "the pool is on %s", held->pool->device->name);
+  mc_table_release(held);
+  return status;
+}
+
+megcoreStatus_t megcoreMallocFromPool(megcoreComputingHandle_t computing, megcorePool_t pool,
+                                      void** address, size_t sizeInBytes) {
+  mc_call call;
+  if (mc_begin_computing(&call, __func__, computing, MC_ACTS) && mc_require_stream(&call)) {
+    call.status = allocate_from(call.queue, pool, sizeInBytes, address);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreSetPoolLimit(megcorePool_t pool, size_t bytes) {
+  mc_call call;
+  mc_pool* ours = begin_pool(&call, __func__, pool, MC_ACTS);
+  if (ours != NULL) {
+    ours->limit = bytes;
+    if (bytes != 0) mc_pool_trim(ours, bytes);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreTrimPool(megcorePool_t pool, size_t keepBytes) {
+  mc_call call;
+  mc_pool* ours = begin_pool(&call, __func__, pool, MC_ACTS);
+  if (ours != NULL) {
+    mc_releases_collect(call.device);
+    mc_pool_trim(ours, keepBytes);
+  }
+  return mc_end(&call);
+}
+
+/* Lets the figures include the frees that have finished. */
+static bool prepare_stats(mc_call* call) {
+  const megcoreStatus_t barred = call->device->barred;
+  if (barred != megcoreSuccess) {
+    call->status = mc_fail_barred(barred);
+  } else if (mc_thread.in_callback == 0) {
+    mc_run_deferred();
+    mc_releases_collect(call->device);
+  }
+  return barred == megcoreSuccess;
+}
+
+static megcoreStatus_t write_stats(megcoreMemoryStats_t ours, megcoreMemoryStats_t* theirs) {
+  return mc_struct_write(&ours, sizeof ours,
+                         MC_SIZE_THROUGH(megcoreMemoryStats_t, peakPinnedReservedBytes), theirs,
+                         "stats");
+}
+
+megcoreStatus_t megcoreGetPoolStats(megcorePool_t pool, megcoreMemoryStats_t* stats) {
+  mc_call call;
+  mc_pool* ours = begin_pool(&call, __func__, pool, MC_READS);
+  if (ours != NULL && prepare_stats(&call)) call.status = write_stats(mc_pool_stats(ours), stats);
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreSleepPool(megcorePool_t pool, unsigned flags) {
+  mc_call call;
+  mc_pool* ours = begin_pool(&call, __func__, pool, MC_ACTS);
+  if (ours != NULL && flags & ~(unsigned)megcoreSleepKeepContents) {
+    call.status = mc_fail(megcoreErrorInvalidArgument,
+                          "`flags` is %#x; use 0 or megcoreSleepKeepContents", flags);
+  } else if (ours != NULL) {
+    call.status = mc_pool_sleep(ours, flags & megcoreSleepKeepContents);
+    if (call.status == megcoreSuccess) MC_OBSERVE(device_wait());
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreWakePool(megcorePool_t pool) {
+  mc_call call;
+  mc_pool* ours = begin_pool(&call, __func__, pool, MC_ACTS);
+  if (ours != NULL) call.status = mc_pool_wake(ours);
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreSetMemoryLimit(megcoreDeviceHandle_t device, size_t bytes) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
+    call.device->account.limit = bytes;
+    if (bytes != 0) mc_pools_trim(call.device, MC_REGION_DEVICE, bytes);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreTrimMemory(megcoreDeviceHandle_t device, size_t keepBytes) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
+    mc_run_deferred();
+    mc_releases_collect(call.device);
+    mc_pools_trim(call.device, MC_REGION_DEVICE, keepBytes);
+    mc_pools_trim(call.device, MC_REGION_PINNED, keepBytes);
+    if (keepBytes == 0) mc_staging_trim(call.device);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreGetMemoryStats(megcoreDeviceHandle_t device, megcoreMemoryStats_t* stats) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_READS) && prepare_stats(&call)) {
+    call.status = write_stats(mc_pools_stats(call.device), stats);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreResetMemoryPeaks(megcoreDeviceHandle_t device) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) mc_pools_reset_peaks(call.device);
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreSetOutOfMemoryHook(megcoreDeviceHandle_t device,
+                                          megcoreOutOfMemoryHook_t hook, void* user) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
+    mc_account* account = &call.device->account;
+    pthread_mutex_lock(&account->default_pools[MC_REGION_DEVICE]->lock);
+    account->hook = hook;
+    account->hook_user = user;
+    pthread_mutex_unlock(&account->default_pools[MC_REGION_DEVICE]->lock);
+  }
+  return mc_end(&call);
+}

@@ -1,0 +1,212 @@
+#include "megcore/api/sleep.h"
+
+#include "hal/host/alloc.h"
+#include "hal/host/text.h"
+#include "megcore/base/error.h"
+#include "megcore/memory/pool/growth.h"
+#include "megcore/queue/copy/transfer.h"
+
+typedef struct mc_saved_span {
+  struct mc_saved_span* next;
+  mc_span pages;
+  char contents[];
+} saved_span;
+
+void mc_range_drop_saved(mc_range* range) {
+  for (saved_span* saved = range->saved; saved != NULL; saved = range->saved) {
+    range->saved = saved->next;
+    mc_free(saved);
+  }
+}
+
+/* Returns the state that it found. */
+static mc_pool_state change_state(mc_pool* pool, mc_pool_state from, mc_pool_state to) {
+  pthread_mutex_lock(&pool->lock);
+  const mc_pool_state found = pool->state;
+  if (found == from) pool->state = to;
+  pthread_mutex_unlock(&pool->lock);
+  return found;
+}
+
+static megcoreStatus_t fail_changing(void) {
+  return mc_fail(megcoreErrorNotPermitted,
+                 "another thread is putting the pool to sleep or waking it");
+}
+
+/* A segment with real addresses would not get them again. A pool with pages has one only if it
+ * once had no room for a whole page. */
+static bool can_unback(const mc_range* range) {
+  return range->region->is_reservation || mc_device_has(range->pool->device, megcoreLimitOpaque);
+}
+
+static mc_span whole(const mc_range* range) {
+  return (mc_span){range->base, range->end};
+}
+
+static megcoreStatus_t transfer(mc_range* range, mc_span span, char* host, bool upload) {
+  const mc_place device_side = {span.begin, range->region};
+  const mc_place host_side = {host, NULL};
+  const mc_command command = {.op = MC_OP_COPY,
+                              .dst_side = upload ? MC_SIDE_LOCAL : MC_SIDE_PAGEABLE,
+                              .src_side = upload ? MC_SIDE_PAGEABLE : MC_SIDE_LOCAL,
+                              .copy = {upload ? device_side : host_side,
+                                       upload ? host_side : device_side, mc_span_size(span)}};
+  mc_lent_threads alone;
+  mc_lent_threads_init(&alone, 1, 0);
+  return mc_transfer_copy(range->pool->device, &command, &alone.parallel);
+}
+
+static megcoreStatus_t save(mc_range* range) {
+  MC_FOR_EACH_RUN(run, range, whole(range), true) {
+    saved_span* saved = mc_alloc_aligned(alignof(max_align_t), sizeof *saved + mc_span_size(run));
+    if (saved == NULL) {
+      return mc_fail(megcoreErrorMemoryAllocation, "the host has no %s to keep the contents in",
+                     mc_format_size(mc_span_size(run)).text);
+    }
+    saved->next = range->saved;
+    saved->pages = run;
+    range->saved = saved;
+    const megcoreStatus_t status = transfer(range, run, saved->contents, false);
+    if (status != megcoreSuccess) return status;
+  }
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t restore(mc_range* range) {
+  for (saved_span* saved = range->saved; saved != NULL; saved = saved->next) {
+    MC_FOR_EACH_RUN(run, range, saved->pages, true) {
+      const megcoreStatus_t status =
+          transfer(range, run, saved->contents + (run.begin - saved->pages.begin), true);
+      if (status != megcoreSuccess) return status;
+    }
+  }
+  return megcoreSuccess;
+}
+
+static void unback_all(mc_pool* pool) {
+  for (mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
+    if (!can_unback(range)) continue;
+    MC_FOR_EACH_RUN(run, range, whole(range), true) mc_pool_unback(range, run);
+  }
+}
+
+static void drop_all_saved(mc_pool* pool) {
+  for (mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
+    mc_range_drop_saved(range);
+  }
+}
+
+static bool is_used_elsewhere(mc_pool* pool) {
+  bool found = false;
+  pthread_mutex_lock(&pool->lock);
+  for (const mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
+    found |= range->region->used_elsewhere;
+  }
+  pthread_mutex_unlock(&pool->lock);
+  return found;
+}
+
+static megcoreStatus_t fall_asleep(mc_pool* pool, bool keep_contents) {
+  pthread_mutex_lock(&pool->device->account.growth_lock);
+  mc_pool_shed(pool, SIZE_MAX);
+  megcoreStatus_t status = megcoreSuccess;
+  for (mc_range* range = pool->heap.ranges; range && status == megcoreSuccess;
+       range = range->next) {
+    if (keep_contents && can_unback(range)) status = save(range);
+  }
+  if (status == megcoreSuccess) {
+    unback_all(pool);
+    change_state(pool, MC_POOL_FALLING_ASLEEP, MC_POOL_ASLEEP);
+  } else {
+    drop_all_saved(pool);
+  }
+  pthread_mutex_unlock(&pool->device->account.growth_lock);
+  return status;
+}
+
+megcoreStatus_t mc_pool_sleep(mc_pool* pool, bool keep_contents) {
+  if (pool->page == 0 && !mc_device_has(pool->device, megcoreLimitOpaque)) {
+    return mc_fail(megcoreErrorUnsupported,
+                   "a pool cannot sleep here: the device cannot release memory and keep addresses");
+  }
+  const mc_pool_state found = change_state(pool, MC_POOL_AWAKE, MC_POOL_FALLING_ASLEEP);
+  if (found != MC_POOL_AWAKE) return found == MC_POOL_ASLEEP ? mc_fail_asleep() : fail_changing();
+  mc_releases_wait_for_work(pool->device, is_used_elsewhere(pool));
+  const megcoreStatus_t status = fall_asleep(pool, keep_contents);
+  if (status != megcoreSuccess) change_state(pool, MC_POOL_FALLING_ASLEEP, MC_POOL_AWAKE);
+  return status;
+}
+
+/* The runs of adjacent blocks that are not free. They are listed first, since frees change the
+ * blocks whenever the pool's lock is not held. */
+typedef struct {
+  mc_range* range;
+  mc_span span;
+} used_run;
+
+static size_t list_used_runs(const mc_pool* pool, used_run* runs) {
+  size_t count = 0;
+  for (mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
+    for (const mc_block* block = range->first; block != NULL; block = block->after) {
+      if (block->state == MC_BLOCK_FREE) continue;
+      const bool starts = block->before == NULL || block->before->state == MC_BLOCK_FREE;
+      if (starts && runs != NULL) runs[count] = (used_run){range, mc_block_span(block)};
+      count += starts;
+      if (runs != NULL) runs[count - 1].span.end = mc_block_span(block).end;
+    }
+  }
+  return count;
+}
+
+static megcoreStatus_t back_used_runs(mc_demand* demand) {
+  mc_pool* pool = demand->pool;
+  mc_pool_shed(pool, SIZE_MAX);
+  pthread_mutex_lock(&pool->lock);
+  const size_t count = list_used_runs(pool, NULL);
+  used_run* runs = mc_alloc((count + 1) * sizeof *runs);
+  if (runs != NULL) list_used_runs(pool, runs);
+  pthread_mutex_unlock(&pool->lock);
+  if (runs == NULL) return mc_fail_host_memory();
+  megcoreStatus_t status = megcoreSuccess;
+  /* A range whose last block is freed meanwhile must not be shed from under the list. */
+  pool->holds_ranges = true;
+  for (size_t i = 0; i < count && status == megcoreSuccess; ++i) {
+    status = mc_pool_back(demand, runs[i].range, runs[i].span);
+  }
+  pool->holds_ranges = false;
+  mc_free(runs);
+  return status;
+}
+
+static megcoreStatus_t attempt_waking(mc_demand* demand) {
+  mc_pool* pool = demand->pool;
+  megcoreStatus_t status = back_used_runs(demand);
+  for (mc_range* range = pool->heap.ranges; range && status == megcoreSuccess;
+       range = range->next) {
+    status = restore(range);
+  }
+  if (status == megcoreSuccess) {
+    drop_all_saved(pool);
+    change_state(pool, MC_POOL_WAKING, MC_POOL_AWAKE);
+  } else {
+    unback_all(pool);
+  }
+  return status;
+}
+
+megcoreStatus_t mc_pool_wake(mc_pool* pool) {
+  const mc_pool_state found = change_state(pool, MC_POOL_ASLEEP, MC_POOL_WAKING);
+  if (found != MC_POOL_ASLEEP) return found == MC_POOL_AWAKE ? megcoreSuccess : fail_changing();
+  mc_releases_collect(pool->device);
+  mc_demand demand = {.device = pool->device,
+                      .kind = pool->kind,
+                      .pool = pool,
+                      .is_live_already = true,
+                      .attempt = attempt_waking};
+  pthread_mutex_lock(&pool->lock);
+  demand.size = mc_max(pool->live, 1);
+  pthread_mutex_unlock(&pool->lock);
+  const megcoreStatus_t status = mc_demand_meet(&demand);
+  if (status != megcoreSuccess) change_state(pool, MC_POOL_WAKING, MC_POOL_ASLEEP);
+  return status;
+}

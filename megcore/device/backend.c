@@ -1,0 +1,224 @@
+#include "megcore/device/backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <megcore_device.h>
+#include <megcore_plugin.h>
+
+#include "hal/host/alloc.h"
+#include "hal/host/text.h"
+#include "megcore/base/error.h"
+#include "megcore/base/process.h"
+#include "megcore/builtin.h"
+#include "megcore/device/contract.h"
+#include "megcore/device/device.h"
+#include "megcore/device/plugins.h"
+#include "megcore/diagnostics/fault/fault.h"
+
+static const megcoreBackendServices_t services = {
+    .structSize = sizeof services, .fail = mc_backend_fail, .log = mc_log};
+
+/* Readers walk the list without the lock: it only grows. */
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(mc_backend*) backends;
+static _Atomic bool has_builtins;
+
+static mc_backend* named(const char* name) {
+  mc_backend* backend = backends;
+  while (backend != NULL && strcmp(backend->table.name, name) != 0) backend = backend->next;
+  return backend;
+}
+
+static megcoreStatus_t add(megcoreBackendEntry_t entry) {
+  _Atomic(mc_backend*)* end = &backends;
+  for (mc_backend* other = backends; other != NULL; other = other->next) {
+    if (other->entry == entry) return megcoreSuccess;
+    end = &other->next;
+  }
+  megcoreBackend_t table;
+  size_t option_count = 0;
+  const megcoreStatus_t status = mc_contract_read_table(entry(&services), &table, &option_count);
+  if (status != megcoreSuccess) return status;
+  if (named(table.name) != NULL) {
+    return mc_fail(megcoreErrorInvalidPlugin, "duplicate name: there is already a backend \"%s\"",
+                   table.name);
+  }
+  mc_backend* backend = mc_alloc(sizeof *backend);
+  if (backend == NULL) return mc_fail_host_memory();
+  backend->entry = entry;
+  backend->table = table;
+  backend->option_count = option_count;
+  pthread_mutex_init(&backend->lock, NULL);
+  *end = backend;
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t add_builtins(void) {
+  if (has_builtins) return megcoreSuccess;
+  mc_process_start();
+  megcoreStatus_t status = megcoreSuccess;
+  pthread_mutex_lock(&registry_lock);
+  for (size_t i = 0; mc_builtin_backends[i] != NULL && status == megcoreSuccess; ++i) {
+    status = add(mc_builtin_backends[i]);
+  }
+  has_builtins = status == megcoreSuccess;
+  pthread_mutex_unlock(&registry_lock);
+  return status;
+}
+
+megcoreStatus_t mc_backend_register(megcoreBackendEntry_t entry) {
+  megcoreStatus_t status = add_builtins();
+  if (status != megcoreSuccess) return status;
+  pthread_mutex_lock(&registry_lock);
+  status = add(entry);
+  pthread_mutex_unlock(&registry_lock);
+  return status;
+}
+
+static megcoreStatus_t prepare(void) {
+  megcoreStatus_t status = mc_log_check_setting();
+  if (status == megcoreSuccess) status = mc_observe_settings();
+  if (status == megcoreSuccess) status = add_builtins();
+  if (status == megcoreSuccess) mc_plugins_load_listed();
+  return status == megcoreSuccess ? mc_fault_read_setting() : status;
+}
+
+static void explain_unknown(const char* name) {
+  mc_set_message("there is no backend \"%.64s\"; the backends are", name);
+  for (const mc_backend* backend = backends; backend != NULL; backend = backend->next) {
+    mc_set_message("%s %s%s", mc_message(), backend->table.name, backend->next ? "," : "");
+  }
+  const char* refusal = NULL;
+  for (size_t i = 0; (refusal = mc_plugins_refusal(i)) != NULL; ++i) {
+    mc_set_message("%s; %s", mc_message(), refusal);
+  }
+}
+
+megcoreStatus_t mc_backend_find(const char* name, mc_backend** backend) {
+  const megcoreStatus_t status = prepare();
+  if (status != megcoreSuccess) return status;
+  if (named(name) == NULL) mc_plugins_load_installed();
+  *backend = named(name);
+  if (*backend != NULL) return megcoreSuccess;
+  explain_unknown(name);
+  return megcoreErrorInvalidArgument;
+}
+
+static mc_backend* of_platform(megcorePlatform_t platform) {
+  mc_backend* backend = backends;
+  while (backend != NULL && backend->table.platform != platform) backend = backend->next;
+  return backend;
+}
+
+megcoreStatus_t mc_backend_find_platform(megcorePlatform_t platform, mc_backend** backend) {
+  const megcoreStatus_t status = prepare();
+  if (status != megcoreSuccess) return status;
+  if (platform == megcorePlatformOther) {
+    return mc_fail(megcoreErrorInvalidArgument,
+                   "megcorePlatformOther names no one backend; use megcoreOpenDevice");
+  }
+  if (of_platform(platform) == NULL) mc_plugins_load_installed();
+  *backend = of_platform(platform);
+  if (*backend != NULL) return megcoreSuccess;
+  const bool known = platform == megcorePlatformROCM || platform == megcorePlatformCambricon;
+  return mc_fail(known ? megcoreErrorUnsupported : megcoreErrorInvalidArgument,
+                 "no backend serves platform %d; a plugin can add one", (int)platform);
+}
+
+megcoreStatus_t mc_fail_barred(megcoreStatus_t barred) {
+  if (barred == megcoreErrorForked) {
+    return mc_fail(barred,
+                   "this stayed behind in the parent at a fork; in the child, use an inline or new "
+                   "CPU handle, or start the process with exec");
+  }
+  return mc_fail(barred, "the process is exiting, and the vendor's runtime may be gone");
+}
+
+megcoreStatus_t mc_fail_in_host_function(void) {
+  return mc_fail(megcoreErrorNotPermitted,
+                 "a host function or kernel may not submit, allocate or wait");
+}
+
+megcoreStatus_t mc_backend_lock(mc_backend* backend) {
+  if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
+  if (backend->barred != megcoreSuccess) return mc_fail_barred(backend->barred);
+  backend->started = true;
+  pthread_mutex_lock(&backend->lock);
+  return megcoreSuccess;
+}
+
+static void bar_at_exit(int exit_code, void* argument) {
+  (void)exit_code;
+  mc_backend* backend = argument;
+  if (backend->barred == megcoreSuccess) backend->barred = megcoreErrorNotPermitted;
+  mc_devices_bar(backend, megcoreErrorNotPermitted);
+}
+
+/* Exit handlers run newest first, so this one runs before any that the runtime has installed. */
+static void outlive_runtime(mc_backend* backend) {
+  if (backend->table.platform != megcorePlatformCPU) on_exit(bar_at_exit, backend);
+}
+
+megcoreStatus_t mc_backend_count(mc_backend* backend, int* count) {
+  const megcoreStatus_t status = backend->table.count(count);
+  if (status != megcoreSuccess) return status;
+  if (*count <= 0) return mc_fail(megcoreErrorNoDevice, "the runtime reports no device");
+  if (!backend->has_counted) outlive_runtime(backend);
+  backend->has_counted = true;
+  return megcoreSuccess;
+}
+
+/* Runtimes put off part of their start, exit handlers included, until a device is first opened. */
+void mc_backend_note_open(mc_backend* backend) {
+  if (!backend->has_opened) outlive_runtime(backend);
+  backend->has_opened = true;
+}
+
+void mc_backends_at_fork(mc_fork_phase phase) {
+  if (phase == MC_FORK_BEFORE) mc_fork_lock(&registry_lock, phase);
+  for (mc_backend* backend = backends; backend != NULL; backend = backend->next) {
+    if (backend->table.flags & megcoreBackendSurvivesFork) {
+      mc_fork_lock(&backend->lock, phase);
+    } else if (phase == MC_FORK_CHILD && backend->started) {
+      backend->barred = megcoreErrorForked;
+    }
+  }
+  if (phase != MC_FORK_BEFORE) mc_fork_lock(&registry_lock, phase);
+}
+
+const char* megcoreGetBackendName(size_t index) {
+  if (add_builtins() != megcoreSuccess) return NULL;
+  mc_plugins_load_listed();
+  mc_plugins_load_installed();
+  const mc_backend* backend = backends;
+  for (; backend != NULL && index > 0; --index) backend = backend->next;
+  return backend != NULL ? backend->table.name : NULL;
+}
+
+static megcoreStatus_t count_devices(const char* name, int* count, mc_backend** backend) {
+  if (name == NULL) return mc_fail_null("backend");
+  if (count == NULL) return mc_fail_null("count");
+  char copy[2 * MC_BACKEND_NAME_SIZE];
+  snprintf(copy, sizeof copy, "%s", name);
+  mc_lower(copy);
+  megcoreStatus_t status = mc_backend_find(mc_trim(copy), backend);
+  if (status == megcoreSuccess) status = mc_backend_lock(*backend);
+  if (status != megcoreSuccess) return status;
+  int found = 0;
+  status = mc_backend_count(*backend, &found);
+  pthread_mutex_unlock(&(*backend)->lock);
+  if (status == megcoreSuccess) *count = found;
+  return status;
+}
+
+megcoreStatus_t megcoreGetDeviceCount(const char* backend, int* count) {
+  mc_backend* found = NULL;
+  const megcoreStatus_t status = count_devices(backend, count, &found);
+  return mc_report(__func__, found != NULL ? found->table.name : NULL, status);
+}
+
+megcoreStatus_t megcoreRegisterBackend(megcoreBackendEntry_t entry) {
+  return mc_report(__func__, NULL, entry ? mc_backend_register(entry) : mc_fail_null("entry"));
+}

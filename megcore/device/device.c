@@ -1,0 +1,215 @@
+#include "megcore/device/device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "hal/host/alloc.h"
+#include "megcore/base/error.h"
+#include "megcore/base/numbers.h"
+#include "megcore/base/shortcut.h"
+#include "megcore/device/contract.h"
+#include "megcore/diagnostics/check/quarantine.h"
+#include "megcore/diagnostics/fault/fault.h"
+#include "megcore/memory/pool/lifetime.h"
+#include "megcore/queue/operations/evict_cache.h"
+
+/* Readers walk the list without the lock: it only grows. */
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic(mc_device*) devices;
+
+mc_device* mc_devices(void) {
+  return devices;
+}
+
+static mc_device* find(const mc_backend* backend, int ordinal) {
+  mc_device* device = devices;
+  while (device != NULL && (device->backend != backend || device->ordinal != ordinal)) {
+    device = device->next;
+  }
+  return device;
+}
+
+static mc_device* add(mc_backend* backend, int ordinal) {
+  mc_device* device = mc_alloc(sizeof *device);
+  if (device == NULL) return NULL;
+  device->backend = backend;
+  device->ordinal = ordinal;
+  device->account.device = device;
+  snprintf(device->name, sizeof device->name, "%s:%d", backend->table.name, ordinal);
+  pthread_mutex_init(&device->turn_lock, NULL);
+  pthread_mutex_init(&device->edge_lock, NULL);
+  pthread_mutex_init(&device->account.growth_lock, NULL);
+  pthread_mutex_init(&device->releases.lock, NULL);
+  pthread_mutex_init(&device->events.lock, NULL);
+  pthread_mutex_lock(&list_lock);
+  device->next = devices;
+  devices = device;
+  pthread_mutex_unlock(&list_lock);
+  return device;
+}
+
+static megcoreStatus_t check_options_agree(const mc_device* device, const mc_spec* spec) {
+  for (size_t i = 0; i < spec->backend->option_count; ++i) {
+    if (spec->given[i] && spec->options[i] != device->options[i]) {
+      const char* name = spec->backend->table.options[i].name;
+      return mc_fail(megcoreErrorInvalidArgument,
+                     "%s is already open with %s=%" PRIu64 ", which conflicts with %s=%" PRIu64
+                     "; first release its handles and memory, or use another ordinal",
+                     device->name, name, device->options[i], name, spec->options[i]);
+    }
+  }
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t start(mc_device* device, const mc_spec* spec) {
+  device->slots = spec->backend->table;
+  device->limits = (megcoreBackendLimits_t){.structSize = sizeof device->limits};
+  device->native = NULL;
+  device->observed.has_native_writers = device->observed.has_native_queues = false;
+  memcpy(device->options, spec->options, sizeof device->options);
+  megcoreStatus_t status =
+      device->slots.open(device->ordinal, device->options, &device->native, &device->limits);
+  if (status != megcoreSuccess) return status;
+  mc_backend_note_open(spec->backend);
+  status = mc_contract_apply_limits(&device->limits, &device->slots);
+  if (status == megcoreSuccess) status = mc_pools_open(device);
+  if (status != megcoreSuccess) {
+    device->slots.close(device->native);
+    return status;
+  }
+  device->is_plain = mc_contract_is_plain(&device->limits, &device->slots);
+  if (!mc_device_is_host(device)) mc_shortcut_suspend();
+  mc_log(megcoreLogInfo, "opened %s", device->name);
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t open_locked(const mc_spec* spec, mc_device** opened) {
+  mc_backend* backend = spec->backend;
+  int count = 0;
+  megcoreStatus_t status = mc_backend_count(backend, &count);
+  if (status != megcoreSuccess) return status;
+  int ordinal = spec->ordinal;
+  if (ordinal < 0) ordinal = backend->table.current != NULL ? backend->table.current() : 0;
+  if (ordinal < 0 || ordinal >= count) {
+    return mc_fail(megcoreErrorNoDevice, "there is no device %s:%d; the ordinals are 0 to %d",
+                   backend->table.name, ordinal, count - 1);
+  }
+  mc_device* device = find(backend, ordinal);
+  if (device == NULL) device = add(backend, ordinal);
+  if (device == NULL) return mc_fail_host_memory();
+  if (mc_device_is_barred(device)) return mc_fail_barred(device->barred);
+
+  if (mc_faults_armed()) status = mc_fault_at_open(device);
+  if (status != megcoreSuccess) return status;
+  status = device->references > 0 ? check_options_agree(device, spec) : start(device, spec);
+  if (status != megcoreSuccess) return status;
+  mc_device_add_handle(device);
+  *opened = device;
+  return megcoreSuccess;
+}
+
+megcoreStatus_t mc_device_open(const mc_spec* spec, mc_device** device) {
+  /* What was released in a host function may be all that keeps the device open with old options. */
+  if (mc_thread.in_host_function == 0) mc_run_deferred();
+  megcoreStatus_t status = mc_backend_lock(spec->backend);
+  if (status != megcoreSuccess) return status;
+  status = open_locked(spec, device);
+  pthread_mutex_unlock(&spec->backend->lock);
+  return status;
+}
+
+static void drop_caches(mc_device* device) {
+  mc_event_cache_drop(device);
+  mc_staging_drop(device);
+}
+
+static void stop(mc_device* device) {
+  drop_caches(device);
+  mc_quarantine_empty(device);
+  device->slots.close(device->native);
+  if (!mc_device_is_host(device)) mc_shortcut_resume();
+  /* A link does not outlast either of its ends. */
+  for (mc_device* other = devices; other != NULL; other = other->next) {
+    if (other->backend == device->backend) other->peers_asked = 0;
+  }
+  mc_log(megcoreLogInfo, "closed %s", device->name);
+}
+
+void mc_device_retain(mc_device* device) {
+  ++device->references;
+}
+
+void mc_device_release(mc_device* device) {
+  if (mc_drop_unless_last(&device->references) || mc_device_is_barred(device)) return;
+  pthread_mutex_lock(&device->backend->lock);
+  if (--device->references == 0) stop(device);
+  pthread_mutex_unlock(&device->backend->lock);
+}
+
+void mc_device_add_handle(mc_device* device) {
+  mc_device_retain(device);
+  ++device->handles;
+}
+
+static void drop_deferred_handles(void* object) {
+  mc_device* device = object;
+  for (size_t n = atomic_exchange(&device->deferred_handles, 0); n > 0; --n) {
+    mc_device_drop_handle(device);
+  }
+}
+
+void mc_device_drop_handle(mc_device* device) {
+  if (mc_device_is_barred(device)) return;
+  if (mc_thread.in_host_function != 0) {
+    if (device->deferred_handles++ == 0) mc_defer(&device->deferred, drop_deferred_handles, device);
+    return;
+  }
+  if (--device->handles == 0) {
+    mc_eviction_drop(device);
+    MC_OBSERVE(last_handle(device));
+    mc_pools_drop_caches(device);
+    mc_releases_finish(device);
+    drop_caches(device);
+  }
+  mc_device_release(device);
+}
+
+megcoreStatus_t mc_device_describe(mc_device* device, megcoreBackendProperties_t* properties) {
+  *properties = (megcoreBackendProperties_t){.structSize = sizeof *properties};
+  if (device->slots.describe == NULL) return megcoreSuccess;
+  const megcoreStatus_t status = device->slots.describe(device->native, properties);
+  properties->name[sizeof properties->name - 1] = '\0';
+  properties->busId[sizeof properties->busId - 1] = '\0';
+  return status;
+}
+
+void mc_devices_bar(const mc_backend* backend, megcoreStatus_t barred) {
+  for (mc_device* device = devices; device != NULL; device = device->next) {
+    if (device->backend == backend && !mc_device_is_barred(device)) device->barred = barred;
+  }
+}
+
+/* The backend's lock is held across the fork, so the device neither opens nor closes meanwhile. */
+static bool works_in_child(const mc_device* device) {
+  if (!(device->backend->table.flags & megcoreBackendSurvivesFork)) return false;
+  if (mc_device_is_barred(device)) return false;
+  return device->references == 0 ||
+         (mc_device_is_host(device) && mc_device_has(device, megcoreLimitConcurrent));
+}
+
+void mc_devices_at_fork(mc_fork_phase phase) {
+  if (phase == MC_FORK_BEFORE) mc_fork_lock(&list_lock, phase);
+  for (mc_device* device = devices; device != NULL; device = device->next) {
+    if (phase == MC_FORK_BEFORE) device->locked_for_fork = works_in_child(device);
+    if (device->locked_for_fork) {
+      mc_pools_at_fork(device, phase);
+      mc_fork_lock(&device->releases.lock, phase);
+      mc_fork_lock(&device->events.lock, phase);
+      if (phase == MC_FORK_CHILD) device->releases.in_progress = 0;
+    } else if (phase == MC_FORK_CHILD) {
+      device->barred = megcoreErrorForked;
+    }
+  }
+  if (phase != MC_FORK_BEFORE) mc_fork_lock(&list_lock, phase);
+}

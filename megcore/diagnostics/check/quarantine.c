@@ -1,0 +1,75 @@
+#include "megcore/diagnostics/check/quarantine.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "megcore/device/device.h"
+#include "megcore/diagnostics/observe.h"
+
+enum { MAX_HELD = 1024, MAX_HELD_BYTES = 64 << 20 };
+
+typedef struct {
+  void* allocation;
+  size_t size;
+} held_block;
+
+/* A ring, under the observers' lock. */
+static held_block held[MAX_HELD];
+static size_t oldest;
+static _Atomic size_t count;
+static size_t bytes;
+
+static bool is_cpu(const mc_device* device) {
+  return strcmp(device->slots.name, "cpu") == 0;
+}
+
+/* With the lock held, which it drops meanwhile. */
+static void free_oldest(mc_device* device) {
+  const held_block block = held[oldest];
+  oldest = (oldest + 1) % MAX_HELD;
+  --count;
+  bytes -= block.size;
+  mc_observers_unlock();
+  mc_observe_release(block.allocation, block.size);
+  device->slots.free(device->native, block.allocation, block.size);
+  mc_observers_lock();
+}
+
+bool mc_quarantine_take(const mc_region* region, size_t size) {
+  if (!mc_observer_is_on(MC_CHECKER) || !is_cpu(region->device) || size > MAX_HELD_BYTES) {
+    return false;
+  }
+  mc_observers_lock();
+  while (count == MAX_HELD || bytes + size > MAX_HELD_BYTES) free_oldest(region->device);
+  held[(oldest + count++) % MAX_HELD] = (held_block){region->allocation, size};
+  bytes += size;
+  mc_observers_unlock();
+  return true;
+}
+
+void mc_quarantine_empty(mc_device* device) {
+  if (count == 0 || !is_cpu(device)) return;
+  mc_observers_lock();
+  while (count > 0) free_oldest(device);
+  mc_observers_unlock();
+}
+
+/* The kernel answers with an error where a load would crash. Sanitizers do not watch syscall(). */
+static bool may_be_readable(const void* address) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return true;
+  const bool readable = syscall(SYS_write, ends[1], address, 1) == 1;
+  close(ends[0]);
+  close(ends[1]);
+  return readable;
+}
+
+bool mc_address_is_in_use(mc_device* device, const void* address) {
+  if (mc_regions_find(address) != NULL || may_be_readable(address)) return true;
+  int on_device = 0;
+  return device->slots.identify != NULL &&
+         (device->slots.identify(device->native, address, &on_device) != megcoreSuccess ||
+          on_device);
+}

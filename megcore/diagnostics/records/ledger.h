@@ -1,0 +1,64 @@
+/* The allocations that were made while anyone observed, and the latest that were freed, by address.
+ * Everything here is under the observers' lock. */
+#ifndef MEGCORE_DIAGNOSTICS_RECORDS_LEDGER_H_
+#define MEGCORE_DIAGNOSTICS_RECORDS_LEDGER_H_
+
+#include "megcore/diagnostics/records/shadow.h"
+#include "megcore/diagnostics/records/site.h"
+#include "megcore/memory/region/region.h"
+
+/* A call, and the queue that it named. */
+typedef struct {
+  mc_call_site site;
+  struct mc_queue* queue; /* may be null */
+  uint64_t number;        /* the queue's at the time */
+} mc_origin;
+
+mc_origin mc_origin_here(struct mc_queue* queue);
+
+typedef enum {
+  MC_LEDGER_LIVE,
+  MC_LEDGER_FREED,
+  MC_LEDGER_RELEASED, /* and the addresses are no longer ours */
+} mc_ledger_state;
+
+typedef struct mc_ledger_block {
+  uintptr_t from;
+  uintptr_t to;
+  struct mc_ledger_block* children[2];
+  uint64_t serial;
+  mc_ledger_state state;
+  mc_region_kind kind;
+  struct mc_device* device;
+  mc_shadow shadow;
+  uint64_t born; /* the tick in the strand of made.queue; 0 if every queue may use it at once */
+  bool reported; /* as a leak */
+  char* label;   /* may be null */
+  mc_origin made;
+  mc_origin freed;
+  struct mc_ledger_block* newer; /* among the freed */
+  struct mc_ledger_block* older;
+} mc_ledger_block;
+
+/* Forgets whatever was at these addresses. Null without host memory. */
+mc_ledger_block* mc_ledger_add(struct mc_device* device, mc_region_kind kind, const void* address,
+                               size_t size);
+
+/* Marks the live block that starts at `address` as freed. Null if there is none. */
+mc_ledger_block* mc_ledger_retire(const void* address);
+void mc_ledger_release(const void* address, size_t size);
+void mc_ledger_remove(mc_ledger_block* block);
+void mc_ledger_clear(void);
+
+/* The latest serial number. */
+uint64_t mc_ledger_serials(void);
+
+/* The first block that ends after `address`, or null. */
+mc_ledger_block* mc_ledger_next(uintptr_t address);
+
+static inline mc_ledger_block* mc_ledger_find(uintptr_t address) {
+  mc_ledger_block* block = mc_ledger_next(address);
+  return block != NULL && block->from <= address ? block : NULL;
+}
+
+#endif

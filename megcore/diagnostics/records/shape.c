@@ -1,0 +1,64 @@
+#include "megcore/diagnostics/records/shape.h"
+
+#include "megcore/base/numbers.h"
+
+/* Keeps the axes by ascending stride. */
+static void add_axis(mc_lattice* lattice, size_t count, size_t stride) {
+  size_t at = lattice->rank++;
+  for (; at > 0 && lattice->axes[at - 1].stride > stride; --at) {
+    lattice->axes[at] = lattice->axes[at - 1];
+  }
+  lattice->axes[at] = (mc_lattice_axis){count, stride};
+}
+
+/* An axis that leaves no gap becomes part of the run, so each side of a transpose is flat. */
+static void close_gaps(mc_lattice* lattice) {
+  size_t closed = 0;
+  for (; closed < lattice->rank && lattice->axes[closed].stride <= lattice->run; ++closed) {
+    lattice->run += lattice->axes[closed].stride * (lattice->axes[closed].count - 1);
+  }
+  lattice->rank -= closed;
+  for (size_t i = 0; i < lattice->rank; ++i) lattice->axes[i] = lattice->axes[i + closed];
+}
+
+void mc_shape_set_strided(mc_shape* shape, const void* first_run, const mc_layout* layout,
+                          bool is_dst) {
+  mc_shape_set_flat(shape, (uintptr_t)first_run, (uintptr_t)first_run + layout->run);
+  for (const mc_axis* axis = layout->axes; axis < layout->axes + layout->rank; ++axis) {
+    const ptrdiff_t stride = is_dst ? axis->dst_stride : axis->src_stride;
+    const size_t step = stride < 0 ? -(size_t)stride : (size_t)stride;
+    if (stride < 0) {
+      shape->from -= step * (axis->count - 1);
+    } else {
+      shape->to += step * (axis->count - 1);
+    }
+    add_axis(&shape->lattice, axis->count, step);
+  }
+  close_gaps(&shape->lattice);
+}
+
+bool mc_shapes_equal(const mc_shape* a, const mc_shape* b) {
+  if (a->from != b->from || a->lattice.run != b->lattice.run ||
+      a->lattice.rank != b->lattice.rank) {
+    return false;
+  }
+  for (size_t i = 0; i < a->lattice.rank; ++i) {
+    const mc_lattice_axis* axis = &a->lattice.axes[i];
+    if (axis->count != b->lattice.axes[i].count || axis->stride != b->lattice.axes[i].stride) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool mc_shapes_meet(const mc_shape* a, const mc_shape* b) {
+  if (a->from >= b->to || b->from >= a->to) return false;
+  if (mc_shape_is_flat(a) && mc_shape_is_flat(b)) return true;
+  return mc_overlap_of_lattices(&a->lattice, &b->lattice, b->to - 1 - a->from) == MC_OVERLAP_YES;
+}
+
+bool mc_shape_meets(const mc_shape* shape, uintptr_t from, uintptr_t to) {
+  mc_shape flat;
+  mc_shape_set_flat(&flat, from, to);
+  return mc_shapes_meet(shape, &flat);
+}

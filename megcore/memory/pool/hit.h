@@ -1,0 +1,126 @@
+/* The allocations and frees that a pool's lock suffices for, which is held throughout. */
+#ifndef MEGCORE_MEMORY_POOL_HIT_H_
+#define MEGCORE_MEMORY_POOL_HIT_H_
+
+#include "megcore/memory/pool/pool.h"
+#include "megcore/memory/pool/slab.h"
+
+/* More than pool->largest if the size is 0 or too large. */
+static inline size_t mc_pool_padded(const mc_pool* pool, size_t size) {
+  return size - 1 < pool->largest ? mc_round_up(size + pool->padding, pool->unit) : SIZE_MAX;
+}
+
+static inline char* mc_pool_note_allocation(mc_pool* pool, mc_queue* queue, char* address,
+                                            size_t size) {
+  pool->live += size;
+  pool->peak_live = mc_max(pool->peak_live, pool->live);
+  pool->heap.peak_used = mc_max(pool->heap.peak_used, pool->heap.used);
+  ++pool->allocations;
+  mc_note_allocation(&pool->device->account,
+                     (mc_allocation){address, size, pool->kind, queue, pool, false});
+  return address;
+}
+
+static inline void mc_pool_note_free(mc_pool* pool, mc_queue* queue, char* address, size_t size) {
+  pool->live -= size;
+  ++pool->frees;
+  mc_note_free(&pool->device->account,
+               (mc_allocation){address, size, pool->kind, queue, pool, false});
+}
+
+static inline char* mc_block_make_live(mc_block* block, size_t size) {
+  block->state = MC_BLOCK_LIVE;
+  block->requested = size;
+  block->owner = NULL;
+  block->identity = 0;
+  mc_range_list(block->range, block);
+  return block->address;
+}
+
+/* Serves a request from the queue's own lane or the shared one. Null if that takes more. */
+static inline char* mc_pool_hit(mc_pool* pool, mc_queue* queue, size_t size) {
+  mc_heap* heap = &pool->heap;
+  const size_t padded = mc_pool_padded(pool, size);
+  if (padded > pool->largest || pool->state != MC_POOL_AWAKE) return NULL;
+  mc_lane* lane = heap->hazards > 0 ? mc_heap_lane(heap, queue) : NULL;
+  char* address;
+  if (padded > pool->max_slot) {
+    mc_block* block = mc_heap_take(heap, lane, padded);
+    if (block == NULL) return NULL;
+    address = mc_block_make_live(block, size);
+  } else {
+    const unsigned slot_class = mc_slot_class(padded);
+    mc_slab* slab = lane != NULL ? lane->slabs[slot_class] : NULL;
+    if (slab == NULL) slab = heap->shared.slabs[slot_class];
+    if (slab == NULL) return NULL;
+    address = mc_slab_take(heap, slab, size);
+  }
+  return mc_pool_note_allocation(pool, queue, address, size);
+}
+
+/* Where a live allocation is on record: a slab's slot, or a link to a block. */
+typedef struct {
+  size_t size; /* 0 if there is none */
+  mc_slab* slab;
+  size_t index;
+  mc_block** link;
+} mc_record;
+
+/* `address` may be any at all. */
+static inline mc_record mc_range_record(const mc_range* range, const char* address,
+                                        const void* owner) {
+  const size_t at = mc_range_cell_at(range, address);
+  if (at >= range->cell_count) return (mc_record){0};
+  mc_cell* cell = &range->cells[at];
+  mc_slab* slab = cell->slab;
+  if (slab != NULL) {
+    /* From the cell alone, so that the slab's header and the slot are fetched together. */
+    const size_t offset = (size_t)(address - range->base) % MC_SLAB_BYTES;
+    const size_t index = offset * cell->slots.reciprocal >> 32;
+    const bool is_slot = index * cell->slots.size == offset && index < cell->slots.count;
+    const size_t entry = is_slot ? slab->slots[index] : MC_SLOT_UNUSED;
+    return (mc_record){entry < MC_SLOT_UNUSED ? entry : 0, slab, index, NULL};
+  }
+  mc_block** link = &cell->blocks;
+  while (*link != NULL && (*link)->address != address) link = &(*link)->next;
+  return (mc_record){*link != NULL && (*link)->owner == owner ? (*link)->requested : 0, NULL, 0,
+                     link};
+}
+
+/* Ends the life of the allocation, and returns its block unless it is a slot. */
+static inline mc_block* mc_pool_end_life(mc_pool* pool, mc_queue* queue, char* address,
+                                         mc_record record) {
+  mc_pool_note_free(pool, queue, address, record.size);
+  if (record.slab != NULL) {
+    if (record.slab->identities != NULL) record.slab->identities[record.index] = 0;
+    return NULL;
+  }
+  mc_block* block = *record.link;
+  *record.link = block->next;
+  block->state = MC_BLOCK_CLAIMED;
+  return block;
+}
+
+/* Frees after `stamp`. False, with nothing changed, if there is no such allocation or it has to be
+ * retired. */
+static inline bool mc_pool_put(mc_range* range, mc_stamp stamp, char* address, const void* owner) {
+  mc_heap* heap = &range->pool->heap;
+  const mc_record record = mc_range_record(range, address, owner);
+  if (record.size == 0) return false;
+  mc_due due = mc_due_now(heap);
+  if (!mc_stamp_reached(stamp)) {
+    due = (mc_due){mc_heap_lane(heap, stamp.queue), stamp.sequence};
+    if (due.lane == NULL) due.lane = mc_heap_add_lane(heap, stamp.queue);
+    if (due.lane == NULL || (record.slab != NULL && !mc_slab_accepts(record.slab, due)))
+      return false;
+  }
+  mc_block* block = mc_pool_end_life(range->pool, stamp.queue, address, record);
+  if (block != NULL) {
+    mc_heap_give(heap, block, due);
+  } else {
+    mc_slab_give(heap, record.slab, record.index, due);
+  }
+  return true;
+}
+
+#endif

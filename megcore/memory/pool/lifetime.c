@@ -1,0 +1,223 @@
+#include "megcore/memory/pool/lifetime.h"
+
+#include "hal/host/alloc.h"
+#include "megcore/base/error.h"
+#include "megcore/memory/pool/growth.h"
+
+static mc_pool* add_pool(mc_device* device, mc_region_kind kind) {
+  mc_pool* pool = mc_alloc(sizeof *pool);
+  if (pool == NULL) return NULL;
+  pthread_mutex_init(&pool->lock, NULL);
+  pool->device = device;
+  pool->kind = kind;
+  pool->next = device->account.pools;
+  device->account.pools = pool;
+  return pool;
+}
+
+static void clear_meter(mc_meter* meter) {
+  meter->peak = meter->now;
+}
+
+/* For a pool with no memory. */
+static void start_afresh(mc_pool* pool) {
+  const mc_device* device = pool->device;
+  const megcoreBackendLimits_t* limits = &device->limits;
+  const bool on_device = pool->kind == MC_REGION_DEVICE;
+  pool->unit = mc_max((size_t)1 << MC_UNIT_SHIFT, limits->queuedAlignment);
+  if (on_device)
+    pool->unit = mc_max(pool->unit, mc_max(limits->alignment, limits->copyGranularity));
+  pool->padding = on_device ? limits->tailPadding : 0;
+  pool->largest = mc_round_down(mc_min(on_device ? limits->maxAllocation : SIZE_MAX, MC_MAX_POOLED),
+                                pool->unit);
+  pool->max_slot = pool->largest >= MC_SLAB_BYTES ? MC_MAX_SLOT : 0;
+  pool->page =
+      on_device && mc_device_has_pages(device) ? mc_max(limits->pageSize, MC_SLAB_BYTES) : 0;
+  pool->state = MC_POOL_AWAKE;
+  pool->is_destroyed = false;
+  pool->peak_live = pool->heap.peak_used = pool->traded = 0;
+  pool->allocations = pool->frees = 0;
+  pool->limit = 0;
+  pool->backend_calls = 0;
+  pool->failures = 0;
+  clear_meter(&pool->reserved);
+}
+
+megcoreStatus_t mc_pools_open(mc_device* device) {
+  mc_account* account = &device->account;
+  for (mc_region_kind kind = MC_REGION_DEVICE; kind <= MC_REGION_PINNED; ++kind) {
+    if (account->default_pools[kind] == NULL) account->default_pools[kind] = add_pool(device, kind);
+    if (account->default_pools[kind] == NULL) return mc_fail_host_memory();
+    start_afresh(account->default_pools[kind]);
+    account->live[kind].peak = 0;
+    clear_meter(&account->reserved[kind]);
+  }
+  for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) {
+    pool->allocations = pool->frees = 0;
+  }
+  account->limit = 0;
+  account->capacity = 0;
+  account->backend_calls = 0;
+  account->failures = 0;
+  account->other_allocations = 0;
+  account->other_frees = 0;
+  account->hook = NULL;
+  return megcoreSuccess;
+}
+
+static bool try_recycle(mc_pool* pool) {
+  pthread_mutex_lock(&pool->lock);
+  const bool is_spare = pool->is_destroyed && !pool->is_draining && pool->heap.ranges == NULL;
+  if (is_spare) {
+    pool->device->account.other_allocations += pool->allocations;
+    pool->device->account.other_frees += pool->frees;
+    start_afresh(pool);
+  }
+  pthread_mutex_unlock(&pool->lock);
+  return is_spare;
+}
+
+megcoreStatus_t mc_pool_create(mc_device* device, mc_pool** created) {
+  pthread_mutex_lock(&device->account.growth_lock);
+  mc_pool* pool = device->account.pools;
+  while (pool != NULL && !try_recycle(pool)) pool = pool->next;
+  if (pool == NULL && (pool = add_pool(device, MC_REGION_DEVICE)) != NULL) {
+    pthread_mutex_lock(&pool->lock);
+    start_afresh(pool);
+    pthread_mutex_unlock(&pool->lock);
+  }
+  pthread_mutex_unlock(&device->account.growth_lock);
+  *created = pool;
+  return pool != NULL ? megcoreSuccess : mc_fail_host_memory();
+}
+
+static void finish_draining(mc_retired* drain) {
+  mc_pool* pool = MC_CONTAINER(drain, mc_pool, drain);
+  mc_pool_trim(pool, 0);
+  pthread_mutex_lock(&pool->lock);
+  pool->is_draining = false;
+  pthread_mutex_unlock(&pool->lock);
+  mc_device_release(pool->device);
+}
+
+void mc_pool_destroy(mc_pool* pool) {
+  if (mc_device_is_barred(pool->device)) return;
+  pthread_mutex_lock(&pool->lock);
+  pool->is_destroyed = pool->is_draining = true;
+  pthread_mutex_unlock(&pool->lock);
+  if (mc_thread.in_host_function == 0) mc_pool_trim(pool, 0);
+  /* What is left may have been freed on queues that are still busy. */
+  mc_device_retain(pool->device);
+  pool->drain = (mc_retired){.device = pool->device, .finish = finish_draining};
+  mc_retire(&pool->drain);
+}
+
+/* Sheds until `held`, which is the pool's or its device's, is down to `keep`. */
+static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
+  mc_pool_poll(pool);
+  pthread_mutex_lock(&pool->device->account.growth_lock);
+  const size_t before = held->now;
+  /* With nothing to keep, the empty slabs of a sleeping pool go too. */
+  if (keep == 0 || before > keep) mc_pool_shed(pool, keep == 0 ? SIZE_MAX : before - keep);
+  mc_pool_shed_addresses(pool);
+  /* The past no longer entitles it to grow back. */
+  pthread_mutex_lock(&pool->lock);
+  pool->heap.peak_used = mc_min(pool->heap.peak_used, mc_max(pool->reserved.now, pool->heap.used));
+  pthread_mutex_unlock(&pool->lock);
+  if (pool->reserved.now == 0) pool->traded = 0;
+  pthread_mutex_unlock(&pool->device->account.growth_lock);
+}
+
+void mc_pool_trim(mc_pool* pool, size_t keep) {
+  trim(pool, &pool->reserved, keep);
+}
+
+void mc_pools_trim(mc_device* device, mc_region_kind kind, size_t keep) {
+  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+    if (pool->kind == kind) trim(pool, &device->account.reserved[kind], keep);
+  }
+}
+
+void mc_pools_drop_caches(mc_device* device) {
+  mc_run_deferred();
+  mc_pools_trim(device, MC_REGION_DEVICE, 0);
+  mc_pools_trim(device, MC_REGION_PINNED, 0);
+}
+
+void mc_pools_at_fork(mc_device* device, mc_fork_phase phase) {
+  if (phase == MC_FORK_BEFORE) mc_fork_lock(&device->account.growth_lock, phase);
+  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+    /* The thread that was changing its state stayed behind, and was between two steps. */
+    if (phase == MC_FORK_CHILD && pool->state == MC_POOL_FALLING_ASLEEP)
+      pool->state = MC_POOL_AWAKE;
+    if (phase == MC_FORK_CHILD && pool->state == MC_POOL_WAKING) pool->state = MC_POOL_ASLEEP;
+    mc_fork_lock(&pool->lock, phase);
+  }
+  if (phase != MC_FORK_BEFORE) mc_fork_lock(&device->account.growth_lock, phase);
+}
+
+megcoreMemoryStats_t mc_pool_stats(mc_pool* pool) {
+  pthread_mutex_lock(&pool->lock);
+  mc_pool_promote(pool);
+  const megcoreMemoryStats_t stats = {.liveBytes = pool->live,
+                                      .reservedBytes = pool->reserved.now,
+                                      .peakLiveBytes = pool->peak_live,
+                                      .peakReservedBytes = pool->reserved.peak,
+                                      .limitBytes = pool->limit,
+                                      .largestFreeBytes = mc_heap_largest_free(&pool->heap),
+                                      .liveAllocations = pool->allocations - pool->frees,
+                                      .allocations = pool->allocations,
+                                      .failures = pool->failures,
+                                      .backendCalls = pool->backend_calls};
+  pthread_mutex_unlock(&pool->lock);
+  return stats;
+}
+
+megcoreMemoryStats_t mc_pools_stats(mc_device* device) {
+  const mc_account* account = &device->account;
+  const uint64_t other_frees = account->other_frees;
+  megcoreMemoryStats_t all = {.liveBytes = mc_live_now(&account->live[MC_REGION_DEVICE]),
+                              .reservedBytes = account->reserved[MC_REGION_DEVICE].now,
+                              .peakLiveBytes = account->live[MC_REGION_DEVICE].peak,
+                              .peakReservedBytes = account->reserved[MC_REGION_DEVICE].peak,
+                              .limitBytes = account->limit,
+                              .allocations = account->other_allocations,
+                              .failures = account->failures,
+                              .backendCalls = account->backend_calls,
+                              .pinnedLiveBytes = mc_live_now(&account->live[MC_REGION_PINNED]),
+                              .pinnedReservedBytes = account->reserved[MC_REGION_PINNED].now,
+                              .peakPinnedLiveBytes = account->live[MC_REGION_PINNED].peak,
+                              .peakPinnedReservedBytes = account->reserved[MC_REGION_PINNED].peak};
+  all.liveAllocations = all.allocations - other_frees;
+  for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) {
+    if (pool->kind != MC_REGION_DEVICE) continue;
+    const megcoreMemoryStats_t own = mc_pool_stats(pool);
+    all.largestFreeBytes = mc_max(all.largestFreeBytes, own.largestFreeBytes);
+    all.liveAllocations += own.liveAllocations;
+    all.allocations += own.allocations;
+  }
+  return all;
+}
+
+void mc_pools_reset_peaks(mc_device* device) {
+  pthread_mutex_lock(&device->account.growth_lock);
+  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+    pthread_mutex_lock(&pool->lock);
+    pool->peak_live = pool->live;
+    clear_meter(&pool->reserved);
+    device->account.live[pool->kind].peak = mc_live_now(&device->account.live[pool->kind]);
+    clear_meter(&device->account.reserved[pool->kind]);
+    pthread_mutex_unlock(&pool->lock);
+  }
+  pthread_mutex_unlock(&device->account.growth_lock);
+}
+
+size_t mc_pools_resident_bytes(mc_device* device) {
+  size_t live = mc_live_now(&device->account.live[MC_REGION_DEVICE]);
+  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+    pthread_mutex_lock(&pool->lock);
+    if (pool->state != MC_POOL_AWAKE) live -= mc_min(live, pool->live);
+    pthread_mutex_unlock(&pool->lock);
+  }
+  return live;
+}

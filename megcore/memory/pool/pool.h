@@ -1,0 +1,64 @@
+/* A pool: a heap, the lock around it, and its figures.
+ *
+ * The lock is never held across a call to the backend, so a host function may take it. */
+#ifndef MEGCORE_MEMORY_POOL_POOL_H_
+#define MEGCORE_MEMORY_POOL_POOL_H_
+
+#include "megcore/memory/pool/heap.h"
+
+typedef enum {
+  MC_POOL_AWAKE,
+  MC_POOL_FALLING_ASLEEP,
+  MC_POOL_ASLEEP,
+  MC_POOL_WAKING
+} mc_pool_state;
+
+typedef struct mc_pool {
+  pthread_mutex_t lock;
+  mc_pool_state state;
+  bool is_destroyed; /* it lives on for its allocations */
+  bool is_draining;  /* `drain` is on its way */
+  size_t live;
+  size_t peak_live;
+  uint64_t allocations;
+  uint64_t frees;
+
+  /* Constant while it has memory or a handle. */
+  mc_device* device;
+  mc_region_kind kind;
+  size_t unit;     /* of every block's size and offset */
+  size_t padding;  /* behind every allocation */
+  size_t largest;  /* block */
+  size_t max_slot; /* 0 on a device too small for slabs */
+  size_t page;     /* 0 if it uses segments */
+  struct mc_pool* next;
+
+  /* These change under the device's growth lock. */
+  mc_meter reserved;
+  _Atomic size_t limit;
+  _Atomic uint64_t backend_calls;
+  size_t traded;     /* see mc_policy_budget */
+  bool holds_ranges; /* so that nothing is shed */
+
+  _Atomic uint64_t failures;
+  mc_retired drain;
+  mc_heap heap;
+} mc_pool;
+
+/* `size` is not 0. A null queue asks for memory that is safe at once. May wait and run the user's
+ * hook, so hold no lock. */
+megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_queue* queue, size_t size, void** address);
+
+/* After the work of `queue` so far, or with null after that of all queues. `owner` is null unless
+ * the allocation has one. Never waits. */
+megcoreStatus_t mc_pool_free(mc_range* range, mc_queue* queue, void* address, const void* owner);
+
+/* With the lock held: moves what has become safe to the shared lane. False if nothing has. */
+bool mc_pool_promote(mc_pool* pool);
+
+/* Without it: asks the backend how far the work has come, then promotes. Never waits. */
+bool mc_pool_poll(mc_pool* pool);
+
+megcoreStatus_t mc_fail_asleep(void);
+
+#endif

@@ -1,0 +1,87 @@
+/* The record of one allocation from a backend, and the index of them all by address. */
+#ifndef MEGCORE_MEMORY_REGION_REGION_H_
+#define MEGCORE_MEMORY_REGION_REGION_H_
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include <megcore_cdefs.h>
+
+#include "megcore/base/process.h"
+
+struct mc_device;
+struct mc_range;
+
+typedef enum { MC_REGION_DEVICE, MC_REGION_PINNED } mc_region_kind;
+
+/* Freed memory on its way back, once no queued work can reach it. See release.h. */
+typedef struct mc_retired {
+  struct mc_device* device;
+  void (*finish)(struct mc_retired* retired);
+  mc_region_kind kind;
+  bool used_elsewhere;
+  mc_deferred deferred;
+} mc_retired;
+
+struct mc_region;
+
+/* What differs for the kinds of memory in megcore/special. The first two may be null. */
+typedef struct {
+  /* Whether a range that lies inside the region may be read, or written. */
+  megcoreStatus_t (*check)(const struct mc_region* region, const char* address, size_t size,
+                           bool writes, const char* argument);
+  /* Takes the place of counting the free, once the region has left the index. */
+  void (*forget)(struct mc_region* region);
+  void (*destroy)(struct mc_region* region);
+} mc_region_ops;
+
+/* Outlives its place in the index: queued commands point to it until it is released. */
+typedef struct mc_region {
+  char* base; /* as users see it */
+  size_t size;
+  void* allocation; /* the backend's; `base` again for pinned memory */
+  void* token;      /* the backend's for pinned memory; the mapping of invented addresses */
+  struct mc_device* device;
+  mc_region_kind kind;
+  _Atomic bool used_elsewhere; /* by the queues of another device */
+  bool is_reservation;         /* addresses only, until pages are committed */
+  bool is_hollow;              /* opaque, and its allocation has been freed for now */
+  bool is_managed;             /* the host can address it too */
+  const mc_region_ops* ops;    /* null for plain memory */
+  size_t charged;              /* to the device's reserved bytes */
+  struct mc_range* range;      /* of the pool that cuts it up; null if it is one allocation */
+  _Atomic uint64_t identity;   /* see mc_memory_identity */
+  mc_retired retired;
+  struct mc_region* next; /* in a list of the releasing code */
+
+  struct mc_region* children[2];
+  int height;
+} mc_region;
+
+#define MC_CONTAINER(pointer, type, member) ((type*)((char*)(pointer)-offsetof(type, member)))
+
+/* For the region, or a piece of it. */
+static inline mc_retired mc_region_retired(const mc_region* region, void (*finish)(mc_retired*)) {
+  return (mc_retired){region->device, finish, region->kind, region->used_elsewhere, {0}};
+}
+
+void mc_regions_insert(mc_region* region);
+void mc_regions_remove(mc_region* region);
+
+/* The region that contains `address`, or null. */
+mc_region* mc_regions_find(const void* address);
+
+/* The pool's range that contains `address`, if there is one on this device. */
+struct mc_range* mc_regions_find_range(const struct mc_device* device, const void* address);
+
+/* In address order, and under the index's lock. */
+void mc_regions_visit(void (*visit)(const mc_region* region, void* context), void* context);
+
+/* `start` is that of the live allocation around `address`, or null. */
+megcoreStatus_t mc_fail_bad_free(const void* address, const void* start);
+
+/* Removes the region of `device` that starts at `address`, or says why there is none. */
+megcoreStatus_t mc_regions_take(const struct mc_device* device, const void* address,
+                                mc_region** region);
+
+#endif

@@ -1,0 +1,154 @@
+#include "megcore/queue/copy/batch.h"
+
+#include "hal/host/alloc.h"
+#include "hal/host/copy.h"
+#include "megcore/base/numbers.h"
+#include "megcore/queue/copy/straight.h"
+#include "megcore/queue/copy/transfer.h"
+
+enum {
+  /* From this size a host copy spreads over threads by itself, and a batch of smaller ones should.
+   */
+  THREADED_BYTES = 1 << 20,
+  SLICES_PER_THREAD = 8,
+};
+
+typedef struct {
+  mc_endpoint dst;
+  mc_endpoint src;
+  megcoreBackendCopy_t copy;
+} lowered_entry;
+
+static lowered_entry lower(mc_device* device, const mc_command* command, size_t index) {
+  const mc_batch_entry* entry = (const mc_batch_entry*)command->payload + index;
+  lowered_entry lowered = {.dst = mc_endpoint_of(device, entry->dst, entry->dst_side),
+                           .src = mc_endpoint_of(device, entry->src, entry->src_side)};
+  lowered.copy = (megcoreBackendCopy_t){lowered.dst.memory, lowered.src.memory, entry->size,
+                                        mc_direction(&lowered.dst, &lowered.src)};
+  return lowered;
+}
+
+static bool is_taken(mc_device* device, const lowered_entry* entry, bool queued) {
+  return mc_doer(device, &entry->dst, &entry->src) == device &&
+         mc_lower_takes(device, &entry->dst, &entry->src,
+                        (mc_piece_bits){.sizes = entry->copy.size}, queued);
+}
+
+static bool is_batchable(mc_device* device, const lowered_entry* entry, bool queued) {
+  const megcoreMemcpyKind_t kind = entry->copy.kind;
+  return device->slots.copyBatch != NULL && kind != megcoreMemcpyHostToHost &&
+         (device->limits.missingBatchWays & mc_way(kind, queued)) == 0 &&
+         (kind != megcoreMemcpyDeviceToDevice || entry->dst.device == entry->src.device) &&
+         entry->copy.size <= device->limits.maxCopy && is_taken(device, entry, queued);
+}
+
+static megcoreStatus_t copy_alone(mc_device* device, const lowered_entry* entry,
+                                  const mc_means* means) {
+  if (means->queue != NULL) return mc_lower_enqueue(device, means->queue, &entry->copy);
+  return mc_transfer(device, &entry->dst, &entry->src, entry->copy.size, means->parallel);
+}
+
+/* The entries of one direction. `gathered` has room for `room`, which is 0 for no batches. */
+static megcoreStatus_t copy_direction(mc_device* device, const mc_command* command,
+                                      megcoreMemcpyKind_t kind, megcoreBackendCopy_t* gathered,
+                                      size_t room, const mc_means* means) {
+  megcoreStatus_t status = megcoreSuccess;
+  size_t count = 0;
+  for (size_t i = 0; i < mc_batch_count(command) && status == megcoreSuccess; ++i) {
+    const lowered_entry entry = lower(device, command, i);
+    if (entry.copy.kind != kind) continue;
+    if (room == 0 || !is_batchable(device, &entry, means->queue != NULL)) {
+      status = copy_alone(device, &entry, means);
+      continue;
+    }
+    gathered[count++] = entry.copy;
+    if (count == room) {
+      status = mc_straight_batch(device, gathered, count, means);
+      count = 0;
+    }
+  }
+  if (status != megcoreSuccess || count == 0) return status;
+  return mc_straight_batch(device, gathered, count, means);
+}
+
+static megcoreStatus_t copy_entries(mc_device* device, const mc_command* command, void* queue,
+                                    const megcoreParallel_t* parallel) {
+  _Atomic uint32_t without = 0;
+  const mc_means means = {queue, parallel, &without};
+  const size_t most = mc_min(mc_batch_count(command), mc_route_batch_size(device));
+  megcoreBackendCopy_t* gathered =
+      device->slots.copyBatch != NULL ? mc_alloc(most * sizeof *gathered) : NULL;
+  megcoreStatus_t status = megcoreSuccess;
+  for (megcoreMemcpyKind_t kind = megcoreMemcpyHostToDevice;
+       kind <= megcoreMemcpyHostToHost && status == megcoreSuccess; ++kind) {
+    status = copy_direction(device, command, kind, gathered, gathered != NULL ? most : 0, &means);
+    if (atomic_exchange(&without, 0) != 0)
+      status = copy_direction(device, command, kind, NULL, 0, &means);
+  }
+  mc_free(gathered);
+  return status;
+}
+
+static bool stays_on_host(mc_device* device, const mc_command* command) {
+  for (size_t i = 0; i < mc_batch_count(command); ++i) {
+    if (lower(device, command, i).copy.kind != megcoreMemcpyHostToHost) return false;
+  }
+  return true;
+}
+
+typedef struct {
+  const mc_batch_entry* entries;
+  size_t count;
+  size_t per_slice;
+} host_batch;
+
+static void copy_small_entries(void* user, size_t slice, size_t thread) {
+  (void)thread;
+  const host_batch* batch = user;
+  const size_t first = slice * batch->per_slice;
+  for (size_t i = first; i < mc_min(batch->count, first + batch->per_slice); ++i) {
+    const mc_batch_entry* entry = &batch->entries[i];
+    if (entry->size < THREADED_BYTES)
+      mc_host_copy(entry->dst.address, entry->src.address, entry->size, NULL);
+  }
+}
+
+static void copy_on_host(const mc_command* command, const megcoreParallel_t* parallel) {
+  host_batch batch = {command->payload, mc_batch_count(command), mc_batch_count(command)};
+  size_t small_bytes = 0;
+  for (const mc_batch_entry* entry = batch.entries; entry < batch.entries + batch.count; ++entry) {
+    if (entry->size < THREADED_BYTES) {
+      small_bytes += entry->size;
+    } else {
+      mc_host_copy(entry->dst.address, entry->src.address, entry->size, parallel);
+    }
+  }
+  if (small_bytes < THREADED_BYTES) {
+    copy_small_entries(&batch, 0, 0);
+    return;
+  }
+  batch.per_slice = mc_divide_up(batch.count, parallel->threads * SLICES_PER_THREAD);
+  parallel->run(parallel, copy_small_entries, &batch, mc_divide_up(batch.count, batch.per_slice));
+}
+
+megcoreStatus_t mc_batch_copy(mc_device* device, const mc_command* command,
+                              const megcoreParallel_t* parallel) {
+  if (!stays_on_host(device, command)) return copy_entries(device, command, NULL, parallel);
+  copy_on_host(command, parallel);
+  return megcoreSuccess;
+}
+
+mc_venue mc_batch_venue(mc_device* device, const mc_command* command) {
+  if (stays_on_host(device, command)) return MC_VENUE_CALLBACK;
+  for (size_t i = 0; i < mc_batch_count(command); ++i) {
+    const lowered_entry entry = lower(device, command, i);
+    if (entry.copy.kind == megcoreMemcpyHostToHost || !is_taken(device, &entry, true))
+      return MC_VENUE_CALLER;
+  }
+  return MC_VENUE_QUEUE;
+}
+
+megcoreStatus_t mc_batch_enqueue(mc_device* device, void* backend_queue,
+                                 const mc_command* command) {
+  return copy_entries(device, command, backend_queue, NULL);
+}

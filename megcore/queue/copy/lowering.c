@@ -1,0 +1,103 @@
+#include "megcore/queue/copy/lowering.h"
+
+#include <string.h>
+
+#include "megcore/base/numbers.h"
+
+enum { REMEMBERED_PEERS = 64 };
+
+static bool is_linked(mc_device* device, mc_device* peer) {
+  const uint64_t bit = peer->ordinal < REMEMBERED_PEERS ? UINT64_C(1) << peer->ordinal : 0;
+  if (device->peers_asked & bit) return (device->peers_linked & bit) != 0;
+  const megcoreStatus_t status = device->slots.enablePeer(device->native, peer->native);
+  if (status == megcoreSuccess) {
+    device->peers_linked |= bit;
+  } else {
+    device->peers_linked &= ~bit;
+  }
+  if (status == megcoreSuccess || status == megcoreErrorUnsupported) device->peers_asked |= bit;
+  return status == megcoreSuccess;
+}
+
+bool mc_lower_reaches(mc_device* device, mc_device* other) {
+  if (mc_device_has(device, megcoreLimitNoDeviceCopy)) return false;
+  if (other == device) return true;
+  /* A direct copy follows this device's limits alone, so the peer's must be no stricter. */
+  return other->backend == device->backend && device->slots.enablePeer != NULL &&
+         other->slots.enablePeer != NULL &&
+         other->limits.copyGranularity <= device->limits.copyGranularity &&
+         mc_device_has(other, megcoreLimitOpaque) == mc_device_has(device, megcoreLimitOpaque) &&
+         is_linked(device, other);
+}
+
+bool mc_lower_fits_granularity(const mc_device* doer, const mc_endpoint* dst,
+                               const mc_endpoint* src, mc_piece_bits bits) {
+  return (dst->device == NULL ||
+          mc_fits_granularity(doer, dst->memory, bits.sizes | bits.dst_strides)) &&
+         (src->device == NULL ||
+          mc_fits_granularity(doer, src->memory, bits.sizes | bits.src_strides));
+}
+
+static size_t position_of(const mc_device* doer, const mc_endpoint* end) {
+  if (end->device != NULL) return mc_position(doer, end->memory);
+  return (uintptr_t)end->memory.allocation + end->memory.offset;
+}
+
+static bool may_queue(const mc_device* doer, const mc_endpoint* dst, const mc_endpoint* src,
+                      mc_piece_bits bits) {
+  static const uint32_t blocking[] = {
+      [megcoreMemcpyHostToDevice] = megcoreLimitBlockingUpload,
+      [megcoreMemcpyDeviceToHost] = megcoreLimitBlockingDownload,
+      [megcoreMemcpyDeviceToDevice] = megcoreLimitBlockingDeviceCopy,
+      [megcoreMemcpyHostToHost] = 0};
+  const size_t positions =
+      position_of(doer, dst) | position_of(doer, src) | bits.dst_strides | bits.src_strides;
+  return !mc_device_has(doer, blocking[mc_direction(dst, src)]) &&
+         (positions & (doer->limits.queuedAlignment - 1)) == 0 &&
+         mc_lower_step(doer, SIZE_MAX, true) > 0;
+}
+
+bool mc_lower_takes(mc_device* doer, const mc_endpoint* dst, const mc_endpoint* src,
+                    mc_piece_bits bits, bool queued) {
+  if (!mc_lower_fits_granularity(doer, dst, src, bits)) return false;
+  if (queued && !may_queue(doer, dst, src, bits)) return false;
+  if (dst->device != NULL && src->device != NULL) {
+    return mc_lower_reaches(doer, dst->device == doer ? src->device : dst->device);
+  }
+  const mc_endpoint* host = dst->device == NULL ? dst : src;
+  /* What the core hands out in place of pinned memory is pageable to the backend. */
+  const bool pinned = doer->slots.allocateHost != NULL && host->pinned_for == doer;
+  return pinned || !(queued || mc_device_has(doer, megcoreLimitPinnedOnly));
+}
+
+size_t mc_lower_step(const mc_device* device, size_t limit, bool queued) {
+  const megcoreBackendLimits_t* limits = &device->limits;
+  return mc_round_down(mc_min(limit, limits->maxCopy),
+                       mc_max(limits->copyGranularity, queued ? limits->queuedAlignment : 1));
+}
+
+megcoreStatus_t mc_lower_enqueue(const mc_device* device, void* queue,
+                                 const megcoreBackendCopy_t* copy) {
+  const size_t step = mc_lower_step(device, SIZE_MAX, true);
+  megcoreStatus_t status = megcoreSuccess;
+  for (size_t done = 0, size = 0; done < copy->size && status == megcoreSuccess; done += size) {
+    size = mc_min(copy->size - done, step);
+    const megcoreBackendCopy_t part = mc_copy_part(copy, done, size);
+    status = device->slots.enqueueCopy(device->native, queue, &part);
+  }
+  return status;
+}
+
+bool mc_lower_fill(const mc_device* device, const mc_command* command, megcoreBackendFill_t* fill) {
+  fill->dst = mc_place_memory(command->fill.dst);
+  fill->size = command->fill.size;
+  memcpy(fill->pattern, command->fill.pattern, sizeof fill->pattern);
+  if (!mc_fits_granularity(device, fill->dst, fill->size)) return false;
+  const size_t position = mc_device_is_host(device) ? 0 : mc_position(device, fill->dst);
+  for (size_t size = command->pattern_size; size <= sizeof fill->pattern; size *= 2) {
+    if (((position | fill->size) & (size - 1)) != 0 || size > device->limits.maxCopy) return false;
+    fill->patternSize = size;
+    if (device->limits.fillPatterns & size) return true;
+  }
+  return false;
+}

@@ -1,0 +1,124 @@
+#include "megcore/queue/copy/plan.h"
+
+#include "megcore/queue/copy/arguments.h"
+#include "megcore/queue/copy/overlap.h"
+
+_Static_assert(MEGCORE_MAX_COPY_RANK == MC_MAX_RANK, "the host's kernels take every valid copy");
+
+static megcoreStatus_t measure_side(const megcoreStridedCopy_t* copy, const ptrdiff_t* strides,
+                                    const char* name, mc_plan_side* side) {
+  ptrdiff_t extent = (ptrdiff_t)copy->elementSize;
+  side->lowest = 0;
+  for (size_t i = 0; i < copy->rank; ++i) {
+    ptrdiff_t reach = 0;
+    if (__builtin_mul_overflow(strides[i], (ptrdiff_t)copy->shape[i] - 1, &reach) ||
+        (reach < 0 ? __builtin_sub_overflow(extent, reach, &extent)
+                   : __builtin_add_overflow(extent, reach, &extent))) {
+      return mc_fail(megcoreErrorInvalidArgument,
+                     "the extent of `%s` overflows at dimension %zu: %zu elements, %td bytes apart",
+                     name, i, copy->shape[i], strides[i]);
+    }
+    if (reach < 0) side->lowest += reach;
+  }
+  side->extent = (size_t)extent;
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t count_bytes(const megcoreStridedCopy_t* copy, size_t* bytes) {
+  bool overflows = false;
+  *bytes = copy->elementSize;
+  for (size_t i = 0; i < copy->rank; ++i) {
+    overflows |= __builtin_mul_overflow(*bytes, copy->shape[i], bytes);
+    if (copy->shape[i] == 0) return megcoreSuccess;
+  }
+  if (!overflows && *bytes <= PTRDIFF_MAX) return megcoreSuccess;
+  return mc_fail(megcoreErrorInvalidArgument,
+                 "`elementSize` times the product of `shape` overflows");
+}
+
+static megcoreStatus_t refuse_overlap(mc_overlap found, const char* other) {
+  if (found == MC_OVERLAP_NO) return megcoreSuccess;
+  if (found == MC_OVERLAP_YES) {
+    return mc_fail(megcoreErrorInvalidArgument, "the destination overlaps %s", other);
+  }
+  return mc_fail(megcoreErrorInvalidArgument,
+                 "the destination may overlap %s: the strides interleave so irregularly that %d "
+                 "steps did not rule it out; copy in smaller parts, or through another buffer",
+                 other, MC_OVERLAP_STEPS);
+}
+
+megcoreStatus_t mc_plan_make(const megcoreStridedCopy_t* copy, mc_plan* plan) {
+  if (copy->rank > MEGCORE_MAX_COPY_RANK) {
+    return mc_fail(megcoreErrorInvalidArgument, "`rank` is %zu, and the limit is %d", copy->rank,
+                   MEGCORE_MAX_COPY_RANK);
+  }
+  if (copy->elementSize == 0) return mc_fail(megcoreErrorInvalidArgument, "`elementSize` is 0");
+  plan->kind = copy->kind;
+  megcoreStatus_t status = mc_check_kind(copy->kind);
+  if (status == megcoreSuccess) status = count_bytes(copy, &plan->bytes);
+  if (status != megcoreSuccess || plan->bytes == 0) return status;
+  status = measure_side(copy, copy->dstStrides, "dst", &plan->dst);
+  if (status == megcoreSuccess) status = measure_side(copy, copy->srcStrides, "src", &plan->src);
+  if (status != megcoreSuccess) return status;
+
+  mc_layout* layout = &plan->layout;
+  mc_layout_make(layout, copy->elementSize, copy->rank, copy->shape, copy->dstStrides,
+                 copy->srcStrides);
+  plan->dst.first_run = layout->dst_offset;
+  plan->src.first_run = layout->src_offset;
+  layout->dst_offset = 0;
+  layout->src_offset = 0;
+  return refuse_overlap(mc_overlap_within_dst(layout), "itself");
+}
+
+static megcoreStatus_t find_lowest(const mc_plan_side* side, const void* address, const char* name,
+                                   const char** lowest) {
+  if (address == NULL) return mc_fail_null(name);
+  if ((uintptr_t)address <= (uintptr_t)-side->lowest) {
+    return mc_fail(megcoreErrorInvalidArgument,
+                   "the negative strides of `%s` (%p) overflow the address space", name, address);
+  }
+  *lowest = (const char*)address + side->lowest;
+  return megcoreSuccess;
+}
+
+static bool has_equal_strides(const mc_layout* layout) {
+  for (size_t i = 0; i < layout->rank; ++i) {
+    if (layout->axes[i].dst_stride != layout->axes[i].src_stride) return false;
+  }
+  return true;
+}
+
+/* Takes the lowest address of each side. */
+static megcoreStatus_t check_sides_apart(const mc_plan* plan, uintptr_t dst, uintptr_t src) {
+  const uintptr_t src_last = src + plan->src.extent - 1;
+  if (src_last < dst || dst + plan->dst.extent <= src) return megcoreSuccess;
+  return refuse_overlap(mc_overlap_between_sides(&plan->layout, src_last - dst), "the source");
+}
+
+megcoreStatus_t mc_plan_bind(const mc_plan* plan, struct mc_device* device, void* dst,
+                             const void* src, mc_command* command) {
+  *command = (mc_command){.op = MC_OP_COPY};
+  if (plan->bytes == 0) return megcoreSuccess;
+  const char* dst_lowest = NULL;
+  const char* src_lowest = NULL;
+  megcoreStatus_t status = find_lowest(&plan->dst, dst, "dst", &dst_lowest);
+  if (status == megcoreSuccess) status = find_lowest(&plan->src, src, "src", &src_lowest);
+  if (status == megcoreSuccess) {
+    status = mc_check_sides(device, dst_lowest, plan->dst.extent, src_lowest, plan->src.extent,
+                            plan->kind, command);
+  }
+  if (status != megcoreSuccess || (dst == src && has_equal_strides(&plan->layout))) return status;
+  status = check_sides_apart(plan, (uintptr_t)dst_lowest, (uintptr_t)src_lowest);
+  if (status != megcoreSuccess) return status;
+
+  command->copy.dst.address += plan->dst.first_run - plan->dst.lowest;
+  command->copy.src.address += plan->src.first_run - plan->src.lowest;
+  command->copy.size = plan->bytes;
+  if (plan->layout.rank > 0) {
+    command->op = MC_OP_COPY_STRIDED;
+    command->payload = &plan->layout;
+    command->payload_size = sizeof plan->layout;
+  }
+  return megcoreSuccess;
+}
