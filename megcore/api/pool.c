@@ -203,10 +203,10 @@ megcoreStatus_t megcoreSetOutOfMemoryHook(megcoreDeviceHandle_t device,
   mc_call call;
   if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
     mc_account* account = &call.device->account;
-    pthread_mutex_lock(&account->default_pools[MC_REGION_DEVICE]->lock);
+    mc_lock(&account->default_pools[MC_REGION_DEVICE]->lock);
     account->hook = hook;
     account->hook_user = user;
-    pthread_mutex_unlock(&account->default_pools[MC_REGION_DEVICE]->lock);
+    mc_unlock(&account->default_pools[MC_REGION_DEVICE]->lock);
   }
   return mc_end(&call);
 }

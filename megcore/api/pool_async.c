@@ -35,9 +35,9 @@ static inline mc_pool* lock_recent(megcoreComputingHandle_t handle) {
       mc_device_is_barred(pool->device)) {
     return NULL;
   }
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   if (mc_table_is_open(recent.slot, handle)) return pool;
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return NULL;
 }
 
@@ -59,7 +59,7 @@ megcoreStatus_t megcoreMallocAsync(megcoreComputingHandle_t computing, void** ad
   if (pool != NULL) {
     mc_queue* queue = recent.queue;
     char* taken = mc_failure_any(&queue->failure) ? NULL : mc_pool_hit(pool, queue, sizeInBytes);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
     if (taken != NULL) {
       *address = taken;
       return megcoreSuccess;
@@ -92,7 +92,7 @@ megcoreStatus_t megcoreFreeAsync(megcoreComputingHandle_t computing, void* addre
   mc_pool* pool = lock_recent(computing);
   if (pool != NULL) {
     const bool is_freed = free_at_once(pool, recent.queue, address);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
     if (is_freed) return megcoreSuccess;
   }
   return free_in_general(computing, address, __builtin_return_address(0));

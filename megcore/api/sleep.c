@@ -21,10 +21,10 @@ void mc_range_drop_saved(mc_range* range) {
 
 /* Returns the state that it found. */
 static mc_pool_state change_state(mc_pool* pool, mc_pool_state from, mc_pool_state to) {
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const mc_pool_state found = pool->state;
   if (found == from) pool->state = to;
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return found;
 }
 
@@ -98,16 +98,16 @@ static void drop_all_saved(mc_pool* pool) {
 
 static bool is_used_elsewhere(mc_pool* pool) {
   bool found = false;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   for (const mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
     found |= range->region->used_elsewhere;
   }
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return found;
 }
 
 static megcoreStatus_t fall_asleep(mc_pool* pool, bool keep_contents) {
-  pthread_mutex_lock(&pool->device->account.growth_lock);
+  mc_lock(&pool->device->account.growth_lock);
   mc_pool_shed(pool, SIZE_MAX);
   megcoreStatus_t status = megcoreSuccess;
   for (mc_range* range = pool->heap.ranges; range && status == megcoreSuccess;
@@ -120,7 +120,7 @@ static megcoreStatus_t fall_asleep(mc_pool* pool, bool keep_contents) {
   } else {
     drop_all_saved(pool);
   }
-  pthread_mutex_unlock(&pool->device->account.growth_lock);
+  mc_unlock(&pool->device->account.growth_lock);
   return status;
 }
 
@@ -161,11 +161,11 @@ static size_t list_used_runs(const mc_pool* pool, used_run* runs) {
 static megcoreStatus_t back_used_runs(mc_demand* demand) {
   mc_pool* pool = demand->pool;
   mc_pool_shed(pool, SIZE_MAX);
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const size_t count = list_used_runs(pool, NULL);
   used_run* runs = mc_alloc((count + 1) * sizeof *runs);
   if (runs != NULL) list_used_runs(pool, runs);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (runs == NULL) return mc_fail_host_memory();
   megcoreStatus_t status = megcoreSuccess;
   /* A range whose last block is freed meanwhile must not be shed from under the list. */
@@ -203,9 +203,9 @@ megcoreStatus_t mc_pool_wake(mc_pool* pool) {
                       .pool = pool,
                       .is_live_already = true,
                       .attempt = attempt_waking};
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   demand.size = mc_max(pool->live, 1);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   const megcoreStatus_t status = mc_demand_meet(&demand);
   if (status != megcoreSuccess) change_state(pool, MC_POOL_WAKING, MC_POOL_ASLEEP);
   return status;

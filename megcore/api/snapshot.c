@@ -186,11 +186,11 @@ static void put_device(pickle* out, mc_device* device) {
   for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
     if (pool->kind != MC_REGION_DEVICE) continue;
     const size_t number = pool == device->account.default_pools[MC_REGION_DEVICE] ? 0 : ++others;
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     for (const mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
       put_range(out, range, number);
     }
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
   }
   mc_regions_visit(put_direct_allocation, out);
   /* The viewer lists as many devices as there are histories, though these may be empty. */

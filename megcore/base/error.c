@@ -12,7 +12,7 @@
 
 MC_THREAD_LOCAL mc_thread_state mc_thread;
 
-static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex handler_lock;
 static void (*error_handler)(megcoreStatus_t, const char*, void*);
 static void* error_handler_user;
 
@@ -77,10 +77,10 @@ megcoreStatus_t mc_callback_status(megcoreStatus_t status, const char* what,
 }
 
 static void announce(megcoreStatus_t status) {
-  pthread_mutex_lock(&handler_lock);
+  mc_lock(&handler_lock);
   void (*handler)(megcoreStatus_t, const char*, void*) = error_handler;
   void* user = error_handler_user;
-  pthread_mutex_unlock(&handler_lock);
+  mc_unlock(&handler_lock);
   if (handler == NULL || mc_thread.in_callback != 0) {
     mc_log(megcoreLogError, "%s", mc_message());
     return;
@@ -114,10 +114,10 @@ megcoreStatus_t megcoreSetLastError(megcoreStatus_t status, const char* message)
 }
 
 void megcoreSetErrorHandler(void (*handler)(megcoreStatus_t, const char*, void*), void* user) {
-  pthread_mutex_lock(&handler_lock);
+  mc_lock(&handler_lock);
   error_handler = handler;
   error_handler_user = user;
-  pthread_mutex_unlock(&handler_lock);
+  mc_unlock(&handler_lock);
 }
 
 const char* megcoreGetErrorName(megcoreStatus_t status) {

@@ -13,7 +13,7 @@
 
 static const char* const level_names[] = {"off", "error", "warning", "info", "debug"};
 
-static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex handler_lock;
 static void (*log_handler)(megcoreLogLevel_t, const char*, void*);
 static void* log_handler_user;
 
@@ -70,10 +70,10 @@ void mc_log(megcoreLogLevel_t level, const char* format, ...) {
   char line[2 * MC_MESSAGE_SIZE];
   escape_controls(text, line, sizeof line);
 
-  pthread_mutex_lock(&handler_lock);
+  mc_lock(&handler_lock);
   void (*handler)(megcoreLogLevel_t, const char*, void*) = log_handler;
   void* user = log_handler_user;
-  pthread_mutex_unlock(&handler_lock);
+  mc_unlock(&handler_lock);
   if (handler != NULL) {
     handler(level, line, user);
   } else {
@@ -86,8 +86,8 @@ void mc_log_at_fork(mc_fork_phase phase) {
 }
 
 void megcoreSetLogHandler(void (*handler)(megcoreLogLevel_t, const char*, void*), void* user) {
-  pthread_mutex_lock(&handler_lock);
+  mc_lock(&handler_lock);
   log_handler = handler;
   log_handler_user = user;
-  pthread_mutex_unlock(&handler_lock);
+  mc_unlock(&handler_lock);
 }

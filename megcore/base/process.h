@@ -2,9 +2,10 @@
 #ifndef MEGCORE_BASE_PROCESS_H_
 #define MEGCORE_BASE_PROCESS_H_
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+
+#include "megcore/base/lock.h"
 
 typedef enum { MC_FORK_BEFORE, MC_FORK_PARENT, MC_FORK_CHILD } mc_fork_phase;
 
@@ -15,11 +16,11 @@ void mc_process_start(void);
 uint32_t mc_process_forks(void);
 
 /* Holds `lock` across a fork. Only for locks that are never held while waiting for queued work. */
-static inline void mc_fork_lock(pthread_mutex_t* lock, mc_fork_phase phase) {
+static inline void mc_fork_lock(mc_mutex* lock, mc_fork_phase phase) {
   if (phase == MC_FORK_BEFORE) {
-    pthread_mutex_lock(lock);
+    mc_lock(lock);
   } else {
-    pthread_mutex_unlock(lock);
+    mc_unlock(lock);
   }
 }
 

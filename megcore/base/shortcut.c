@@ -8,7 +8,7 @@
 _Atomic uint64_t mc_shortcuts[MC_MAX_COMPUTING_HANDLES];
 _Atomic uint64_t mc_shortcut_gate = MC_SHORTCUT_KEY;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 static long suspensions;
 
 void mc_shortcut_open(megcoreComputingHandle_t handle) {
@@ -16,10 +16,10 @@ void mc_shortcut_open(megcoreComputingHandle_t handle) {
 }
 
 static void add_suspensions(long count) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   suspensions += count;
   mc_shortcut_gate = suspensions == 0 ? MC_SHORTCUT_KEY : SUSPENDED_KEY;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 void mc_shortcut_suspend(void) {

@@ -13,7 +13,7 @@ enum { INDEX_BITS = 24, GENERATION_SHIFT = 32, CACHE_LINE = 64 };
 static const uint64_t OPEN = UINT64_C(1) << 31;
 static const uint64_t REFERENCES = (UINT64_C(1) << 31) - 1;
 
-static pthread_mutex_t free_lists_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex free_lists_lock;
 
 /* Whole cache lines, so that threads which use different handles do not slow each other. */
 static size_t stride(const mc_table* table) {
@@ -46,14 +46,14 @@ static megcoreStatus_t add_slot(mc_table* table, mc_slot** slot) {
 
 megcoreStatus_t mc_table_create(mc_table* table, void** object) {
   megcoreStatus_t status = megcoreSuccess;
-  pthread_mutex_lock(&free_lists_lock);
+  mc_lock(&free_lists_lock);
   mc_slot* slot = table->storage->free;
   if (slot != NULL) {
     table->storage->free = slot->next_free;
   } else {
     status = add_slot(table, &slot);
   }
-  pthread_mutex_unlock(&free_lists_lock);
+  mc_unlock(&free_lists_lock);
   if (status != megcoreSuccess) return status;
   memset(slot + 1, 0, table->object_size - sizeof *slot);
   const uint64_t generation = (atomic_load(&slot->state) >> GENERATION_SHIFT) + 1;
@@ -71,10 +71,10 @@ void* mc_table_publish(void* object) {
 
 void mc_table_discard(void* object) {
   mc_slot* slot = object;
-  pthread_mutex_lock(&free_lists_lock);
+  mc_lock(&free_lists_lock);
   slot->next_free = slot->table->storage->free;
   slot->table->storage->free = slot;
-  pthread_mutex_unlock(&free_lists_lock);
+  mc_unlock(&free_lists_lock);
 }
 
 static megcoreStatus_t fail_destroyed(const mc_table* table) {

@@ -21,7 +21,7 @@ static const megcoreBackendServices_t services = {
     .structSize = sizeof services, .fail = mc_backend_fail, .log = mc_log};
 
 /* Readers walk the list without the lock: it only grows. */
-static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex registry_lock;
 static _Atomic(mc_backend*) backends;
 static _Atomic bool has_builtins;
 
@@ -50,7 +50,6 @@ static megcoreStatus_t add(megcoreBackendEntry_t entry) {
   backend->entry = entry;
   backend->table = table;
   backend->option_count = option_count;
-  pthread_mutex_init(&backend->lock, NULL);
   *end = backend;
   return megcoreSuccess;
 }
@@ -59,21 +58,21 @@ static megcoreStatus_t add_builtins(void) {
   if (has_builtins) return megcoreSuccess;
   mc_process_start();
   megcoreStatus_t status = megcoreSuccess;
-  pthread_mutex_lock(&registry_lock);
+  mc_lock(&registry_lock);
   for (size_t i = 0; mc_builtin_backends[i] != NULL && status == megcoreSuccess; ++i) {
     status = add(mc_builtin_backends[i]);
   }
   has_builtins = status == megcoreSuccess;
-  pthread_mutex_unlock(&registry_lock);
+  mc_unlock(&registry_lock);
   return status;
 }
 
 megcoreStatus_t mc_backend_register(megcoreBackendEntry_t entry) {
   megcoreStatus_t status = add_builtins();
   if (status != megcoreSuccess) return status;
-  pthread_mutex_lock(&registry_lock);
+  mc_lock(&registry_lock);
   status = add(entry);
-  pthread_mutex_unlock(&registry_lock);
+  mc_unlock(&registry_lock);
   return status;
 }
 
@@ -145,7 +144,7 @@ megcoreStatus_t mc_backend_lock(mc_backend* backend) {
   if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
   if (backend->barred != megcoreSuccess) return mc_fail_barred(backend->barred);
   backend->started = true;
-  pthread_mutex_lock(&backend->lock);
+  mc_lock(&backend->lock);
   return megcoreSuccess;
 }
 
@@ -208,7 +207,7 @@ static megcoreStatus_t count_devices(const char* name, int* count, mc_backend** 
   if (status != megcoreSuccess) return status;
   int found = 0;
   status = mc_backend_count(*backend, &found);
-  pthread_mutex_unlock(&(*backend)->lock);
+  mc_unlock(&(*backend)->lock);
   if (status == megcoreSuccess) *count = found;
   return status;
 }

@@ -2,11 +2,12 @@
 #ifndef MEGCORE_DEVICE_BACKEND_H_
 #define MEGCORE_DEVICE_BACKEND_H_
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #include <megcore_backend.h>
+
+#include "megcore/base/lock.h"
 
 enum { MC_BACKEND_NAME_SIZE = 32 };
 
@@ -16,7 +17,7 @@ typedef struct mc_backend {
   megcoreBackendEntry_t entry;
   megcoreBackend_t table;
   size_t option_count;
-  pthread_mutex_t lock; /* around count, open and close */
+  mc_mutex lock; /* around count, open and close */
   _Atomic bool started;
   bool has_counted;
   bool has_opened;

@@ -15,7 +15,7 @@
 #include "megcore/queue/operations/evict_cache.h"
 
 /* Readers walk the list without the lock: it only grows. */
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex list_lock;
 static _Atomic(mc_device*) devices;
 
 mc_device* mc_devices(void) {
@@ -37,15 +37,10 @@ static mc_device* add(mc_backend* backend, int ordinal) {
   device->ordinal = ordinal;
   device->account.device = device;
   snprintf(device->name, sizeof device->name, "%s:%d", backend->table.name, ordinal);
-  pthread_mutex_init(&device->turn_lock, NULL);
-  pthread_mutex_init(&device->edge_lock, NULL);
-  pthread_mutex_init(&device->account.growth_lock, NULL);
-  pthread_mutex_init(&device->releases.lock, NULL);
-  pthread_mutex_init(&device->events.lock, NULL);
-  pthread_mutex_lock(&list_lock);
+  mc_lock(&list_lock);
   device->next = devices;
   devices = device;
-  pthread_mutex_unlock(&list_lock);
+  mc_unlock(&list_lock);
   return device;
 }
 
@@ -115,7 +110,7 @@ megcoreStatus_t mc_device_open(const mc_spec* spec, mc_device** device) {
   megcoreStatus_t status = mc_backend_lock(spec->backend);
   if (status != megcoreSuccess) return status;
   status = open_locked(spec, device);
-  pthread_mutex_unlock(&spec->backend->lock);
+  mc_unlock(&spec->backend->lock);
   return status;
 }
 
@@ -142,9 +137,9 @@ void mc_device_retain(mc_device* device) {
 
 void mc_device_release(mc_device* device) {
   if (mc_drop_unless_last(&device->references) || mc_device_is_barred(device)) return;
-  pthread_mutex_lock(&device->backend->lock);
+  mc_lock(&device->backend->lock);
   if (--device->references == 0) stop(device);
-  pthread_mutex_unlock(&device->backend->lock);
+  mc_unlock(&device->backend->lock);
 }
 
 void mc_device_add_handle(mc_device* device) {

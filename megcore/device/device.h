@@ -35,8 +35,8 @@ typedef struct mc_device {
   bool locked_for_fork;
   _Atomic bool is_lost; /* by an injected fault */
 
-  pthread_mutex_t turn_lock;     /* around blocking slots that may not run at once */
-  pthread_mutex_t edge_lock;     /* around the read-modify-write of part of a copy granule */
+  mc_mutex turn_lock;            /* around blocking slots that may not run at once */
+  mc_mutex edge_lock;            /* around the read-modify-write of part of a copy granule */
   _Atomic uint64_t peers_linked; /* bits by ordinal */
   _Atomic uint64_t peers_asked;
   mc_account account;

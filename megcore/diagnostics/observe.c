@@ -10,14 +10,14 @@
 
 _Atomic unsigned mc_observers;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 
 void mc_observers_lock(void) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
 }
 
 void mc_observers_unlock(void) {
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 void mc_observers_switch(unsigned observer, bool on) {

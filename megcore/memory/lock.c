@@ -2,14 +2,14 @@
 
 #include "megcore/base/process.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 
 void mc_special_lock(void) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
 }
 
 void mc_special_unlock(void) {
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 void mc_special_at_fork(mc_fork_phase phase) {

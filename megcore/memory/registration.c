@@ -23,13 +23,13 @@ typedef struct registration {
 } registration;
 
 /* Held around the backend's calls. The list changes under this and the special lock together. */
-static pthread_mutex_t turn_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex turn_lock;
 static registration* registrations;
 static uint64_t last_identity = UINT64_C(1) << 63;
 _Atomic size_t mc_registration_count;
 
 void mc_registrations_restart(void) {
-  pthread_mutex_init(&turn_lock, NULL);
+  turn_lock = (mc_mutex){0};
 }
 
 /* Needs the special lock. */
@@ -171,9 +171,9 @@ static megcoreStatus_t add(mc_device* device, const void* address, size_t size, 
   wanted->region.size = size;
   wanted->flags = flags;
   wanted->references = 1;
-  pthread_mutex_lock(&turn_lock);
+  mc_lock(&turn_lock);
   status = add_in_turn(wanted);
-  pthread_mutex_unlock(&turn_lock);
+  mc_unlock(&turn_lock);
   if (status != megcoreSuccess) mc_free(wanted);
   return status;
 }
@@ -211,9 +211,9 @@ static megcoreStatus_t remove_at(mc_device* device, const void* address) {
   }
   if (mc_device_is_barred(device)) return megcoreSuccess;
   mc_releases_wait_for_work(device, false);
-  pthread_mutex_lock(&turn_lock);
+  mc_lock(&turn_lock);
   release(found);
-  pthread_mutex_unlock(&turn_lock);
+  mc_unlock(&turn_lock);
   return megcoreSuccess;
 }
 

@@ -21,7 +21,6 @@ typedef struct {
 static megcoreStatus_t start(mc_queue* queue, const mc_queue_request* request) {
   mc_marks* marks = mc_alloc(sizeof *marks);
   if (marks == NULL) return mc_fail_host_memory();
-  pthread_mutex_init(&marks->lock, NULL);
   queue->state = marks;
   const mc_device* device = queue->device;
   const megcoreStatus_t status =

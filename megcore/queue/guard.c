@@ -65,7 +65,7 @@ static void overwrite(const guarded_wait* wait) {
   mc_marks* marks = queue->state;
   megcoreBackendValue_t passing = wait->value;
   if (passing.condition == megcoreWaitAnyBitClear) passing.value = 0;
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   if (!mc_stamp_reached(wait->after) && mc_queue_barred(queue) == megcoreSuccess) {
     if (passing.onHost) {
       mc_stream_store(wait->address, passing.value);
@@ -73,7 +73,7 @@ static void overwrite(const guarded_wait* wait) {
       mc_log(megcoreLogDebug, "cannot release a value wait yet: %s", mc_message());
     }
   }
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
 }
 
 /* Whether the wait is over. */

@@ -182,11 +182,9 @@ static megcoreStatus_t start(mc_queue* queue, const mc_queue_request* request) {
   queue->state = self;
   self->ring = mc_alloc_aligned(sizeof *self->ring, SLOTS * sizeof *self->ring);
   if (self->ring == NULL) return mc_fail_host_memory();
-  const int error = mc_thread_start(&self->thread, "megcore-queue", worker_main, queue);
-  if (error == 0) return megcoreSuccess;
-  mc_free(self->ring);
-  return mc_fail(megcoreErrorResourceLimit, "cannot start the handle's thread: %s",
-                 strerror(error));
+  const megcoreStatus_t status = mc_spawn("megcore-queue", worker_main, queue, &self->thread);
+  if (status != megcoreSuccess) mc_free(self->ring);
+  return status;
 }
 
 static void stop(mc_queue* queue) {

@@ -11,22 +11,21 @@
 /* About the cost of sleeping and being woken, so spinning at most doubles a wait's price. */
 enum { DEFAULT_SPIN_NS = 50000 };
 
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex list_lock;
 static mc_queue* open_queues;
 /* Has its own lock, which no other is taken under, since references are released anywhere. */
-static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex spare_lock;
 static mc_queue* spare_queues;
 
 static mc_queue* take_spare(void) {
-  pthread_mutex_lock(&spare_lock);
+  mc_lock(&spare_lock);
   mc_queue* queue = spare_queues;
   if (queue != NULL) spare_queues = queue->next;
-  pthread_mutex_unlock(&spare_lock);
+  mc_unlock(&spare_lock);
   if (queue != NULL) return queue;
   queue = mc_alloc_aligned(alignof(mc_queue), sizeof *queue);
   if (queue == NULL) return NULL;
   memset(queue, 0, sizeof *queue);
-  pthread_mutex_init(&queue->ordering.lock, NULL);
   return queue;
 }
 
@@ -45,10 +44,10 @@ static bool try_retain(mc_queue* queue) {
 void mc_queue_release(mc_queue* queue) {
   if (--queue->references > 0) return;
   mc_free(queue->state);
-  pthread_mutex_lock(&spare_lock);
+  mc_lock(&spare_lock);
   queue->next = spare_queues;
   spare_queues = queue;
-  pthread_mutex_unlock(&spare_lock);
+  mc_unlock(&spare_lock);
 }
 
 /* Everything but the sequence numbers starts afresh. */
@@ -92,7 +91,7 @@ static mc_queue* find_twin(const mc_queue* queue) {
 
 /* Returns the queue that the new handle is to use. */
 static mc_queue* enlist(mc_queue* queue) {
-  pthread_mutex_lock(&list_lock);
+  mc_lock(&list_lock);
   mc_queue* twin = queue->exposed ? find_twin(queue) : NULL;
   if (twin != NULL) {
     ++twin->handles;
@@ -103,15 +102,15 @@ static mc_queue* enlist(mc_queue* queue) {
     if (open_queues != NULL) open_queues->previous = queue;
     open_queues = queue;
   }
-  pthread_mutex_unlock(&list_lock);
+  mc_unlock(&list_lock);
   return twin != NULL ? twin : queue;
 }
 
 static void delist(mc_queue* queue) {
-  pthread_mutex_lock(&list_lock);
+  mc_lock(&list_lock);
   *(queue->previous != NULL ? &queue->previous->next : &open_queues) = queue->next;
   if (queue->next != NULL) queue->next->previous = queue->previous;
-  pthread_mutex_unlock(&list_lock);
+  mc_unlock(&list_lock);
 }
 
 megcoreStatus_t mc_queue_open(mc_device* device, const mc_queue_request* request,
@@ -135,9 +134,9 @@ megcoreStatus_t mc_queue_open(mc_device* device, const mc_queue_request* request
 }
 
 void mc_queue_close(mc_queue* queue) {
-  pthread_mutex_lock(&list_lock);
+  mc_lock(&list_lock);
   const bool last = --queue->handles == 0;
-  pthread_mutex_unlock(&list_lock);
+  mc_unlock(&list_lock);
   if (!last) return;
   /* Each handle has drained the queue, so frees have nothing here to wait for. */
   delist(queue);
@@ -155,9 +154,9 @@ void mc_queue_close(mc_queue* queue) {
 }
 
 void mc_queues_visit(void (*visit)(mc_queue* queue, void* context), void* context) {
-  pthread_mutex_lock(&list_lock);
+  mc_lock(&list_lock);
   for (mc_queue* queue = open_queues; queue != NULL; queue = queue->next) visit(queue, context);
-  pthread_mutex_unlock(&list_lock);
+  mc_unlock(&list_lock);
 }
 
 megcoreStatus_t mc_queue_require_live(const mc_queue* queue, const char* what) {
@@ -244,20 +243,10 @@ megcoreStatus_t mc_queue_synchronize(mc_queue* queue) {
 mc_stamp mc_queue_last_stamp(mc_queue* queue) {
   if (!queue->exposed || queue->inherited) return (mc_stamp){queue, queue->submitted};
   /* A number that is taken after the queue has closed would never be reached. */
-  pthread_mutex_lock(&list_lock);
+  mc_lock(&list_lock);
   const mc_stamp stamp = {queue, mc_queue_is_closed(queue) ? queue->submitted : ++queue->submitted};
-  pthread_mutex_unlock(&list_lock);
+  mc_unlock(&list_lock);
   return stamp;
-}
-
-megcoreStatus_t mc_deadline_after(int64_t timeout, int64_t* deadline) {
-  if (timeout < -1) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "`timeoutNs` is %lld; use 0 to poll, or -1 for no limit", (long long)timeout);
-  }
-  const int64_t now = timeout > 0 ? mc_now() : 0;
-  *deadline = timeout < 0 || timeout > MC_FOREVER - now ? MC_FOREVER : now + timeout;
-  return megcoreSuccess;
 }
 
 bool mc_stamp_wait(mc_stamp stamp, int64_t deadline) {
@@ -304,7 +293,7 @@ void mc_queues_at_fork(mc_fork_phase phase) {
   mc_fork_lock(&list_lock, phase);
   if (phase != MC_FORK_CHILD) return;
   for (mc_queue* queue = open_queues; queue != NULL; queue = queue->next) {
-    pthread_mutex_init(&queue->ordering.lock, NULL);
+    queue->ordering.lock = (mc_mutex){0};
     if (queue->ops != &mc_inline_queue_ops) abandon(queue);
   }
 }

@@ -9,6 +9,7 @@
 
 #include "hal/host/thread.h"
 #include "megcore/base/numbers.h"
+#include "megcore/base/threads.h"
 #include "megcore/device/device.h"
 #include "megcore/queue/command.h"
 #include "megcore/queue/thread_pool.h"
@@ -48,9 +49,6 @@ extern const mc_queue_ops mc_inline_queue_ops;
 extern const mc_queue_ops mc_host_queue_ops;
 extern const mc_queue_ops mc_backend_queue_ops;
 extern const mc_queue_ops mc_recorder_queue_ops;
-
-/* Two cache lines apart, because processors fetch lines in pairs. */
-#define MC_APART alignas(128)
 
 struct mc_queue { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   const mc_queue_ops* ops;
@@ -144,9 +142,6 @@ static inline mc_stamp mc_queue_stamp(mc_queue* queue) {
 
 /* The same for a caller who holds a reference but no handle, so that the queue may be closed. */
 mc_stamp mc_queue_last_stamp(mc_queue* queue);
-
-/* For a public call's timeoutNs, which it checks. */
-megcoreStatus_t mc_deadline_after(int64_t timeout, int64_t* deadline);
 
 /* From what is known already: no lock, no backend call. */
 static inline bool mc_stamp_reached(mc_stamp stamp) {

@@ -5,34 +5,37 @@
 
 #include "hal/host/thread.h"
 #include "megcore/base/error.h"
+#include "megcore/base/list.h"
 #include "megcore/base/numbers.h"
 #include "megcore/base/process.h"
+#include "megcore/base/threads.h"
 
 /* A thread takes this share of what is left each time: few atomic operations, yet an even finish.
  */
 enum { SHARES_PER_THREAD = 8 };
 static const uint32_t OWNER_SLEEPS = UINT32_C(1) << 31;
 
-typedef struct job {
-  struct job* next;
+typedef struct {
+  mc_link link;
   megcoreParallelFunction_t function;
   void* user;
   size_t count;
   size_t threads;
   int64_t spin_ns;
   int owner_cpu;
+  uint32_t forks;
   size_t joined;            /* under the pool's lock */
   _Atomic size_t taken;     /* items */
   _Atomic uint32_t helpers; /* still at work, and OWNER_SLEEPS */
 } job;
 
 static struct {
-  pthread_mutex_t lock;
-  job* jobs;
+  mc_mutex lock;
+  mc_list jobs;
   size_t workers;
   size_t sleepers;
   _Atomic uint32_t posted;
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} pool;
 
 static void work_on(job* work, size_t thread) {
   size_t first = atomic_load_explicit(&work->taken, memory_order_relaxed);
@@ -45,48 +48,47 @@ static void work_on(job* work, size_t thread) {
 }
 
 static job* find_job(void) {
-  job* work = pool.jobs;
-  while (work != NULL && (work->joined == work->threads || work->taken >= work->count)) {
-    work = work->next;
+  mc_assert_held(&pool.lock);
+  for (mc_link* link = pool.jobs.first; link != NULL; link = link->next) {
+    job* work = MC_CONTAINER(link, job, link);
+    if (work->joined < work->threads && work->taken < work->count) return work;
   }
-  return work;
+  return NULL;
 }
 
-/* Entered and left with the lock held. Returns how long to spin afterwards. */
+/* Lets go of the lock meanwhile, as do the next two. Returns how long to spin afterwards. */
 static int64_t help(job* work) {
   const size_t thread = work->joined++;
   const int64_t spin_ns = work->spin_ns;
   _Atomic uint32_t* helpers = &work->helpers;
   ++*helpers;
-  pthread_mutex_unlock(&pool.lock);
+  mc_unlock(&pool.lock);
   work_on(work, thread);
   /* The job may be gone after this; a wake-up only uses its address. */
   if (--*helpers == OWNER_SLEEPS) mc_futex_wake(helpers, 1);
-  pthread_mutex_lock(&pool.lock);
+  mc_lock(&pool.lock);
   return spin_ns;
 }
 
-/* Entered and left with the lock held. */
 static void await_post(int64_t spin_ns) {
   const uint32_t seen = pool.posted;
   const bool sleeps = spin_ns == 0;
   pool.sleepers += sleeps;
-  pthread_mutex_unlock(&pool.lock);
+  mc_unlock(&pool.lock);
   if (sleeps) mc_futex_wait(&pool.posted, seen, MC_FOREVER);
   for (mc_spin spin = {.limit = spin_ns}; pool.posted == seen && mc_spin_again(&spin);) {
   }
-  pthread_mutex_lock(&pool.lock);
+  mc_lock(&pool.lock);
   pool.sleepers -= sleeps;
 }
 
 /* With no core idle, the kernel tends to wake a worker on the waker's own, where it adds nothing
  * and may stay for the whole job. Moves it once, without pinning it; returns the job to help, if
- * there still is one. Nobody waits for the move, since the worker has joined nothing yet. Entered
- * and left with the lock held. */
+ * there still is one. Nobody waits for the move, since the worker has joined nothing yet. */
 static job* step_aside(job* work) {
   const int cpu = work->owner_cpu;
   if (cpu < 0 || sched_getcpu() != cpu) return work;
-  pthread_mutex_unlock(&pool.lock);
+  mc_unlock(&pool.lock);
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
     cpu_set_t others = allowed;
@@ -95,7 +97,7 @@ static job* step_aside(job* work) {
       sched_setaffinity(0, sizeof allowed, &allowed);
     }
   }
-  pthread_mutex_lock(&pool.lock);
+  mc_lock(&pool.lock);
   return find_job();
 }
 
@@ -113,7 +115,7 @@ static void take_process_affinity(void) {
 static void* worker_main(void* unused) {
   take_process_affinity();
   mc_enter_host_function();
-  pthread_mutex_lock(&pool.lock);
+  mc_lock(&pool.lock);
   for (int64_t spin_ns = 0;;) {
     job* work = find_job();
     if (work != NULL) work = step_aside(work);
@@ -129,29 +131,25 @@ static void* worker_main(void* unused) {
 
 static void post(job* work) {
   const size_t wanted = work->threads - 1;
-  pthread_mutex_lock(&pool.lock);
-  work->next = pool.jobs;
-  pool.jobs = work;
+  mc_lock(&pool.lock);
+  work->forks = mc_process_forks();
+  mc_list_prepend(&pool.jobs, &work->link);
   ++pool.posted;
   const size_t to_wake = mc_min(pool.sleepers, wanted);
   /* If a thread cannot start, the job only takes longer. */
-  pthread_t thread;
   while (pool.workers < wanted &&
-         mc_thread_start(&thread, "megcore-pool", worker_main, NULL) == 0) {
-    pthread_detach(thread);
+         mc_spawn("megcore-pool", worker_main, NULL, NULL) == megcoreSuccess) {
     ++pool.workers;
   }
-  pthread_mutex_unlock(&pool.lock);
+  mc_unlock(&pool.lock);
   if (to_wake > 0) mc_futex_wake(&pool.posted, (int)to_wake);
 }
 
 static void withdraw(job* work) {
-  pthread_mutex_lock(&pool.lock);
-  job** link = &pool.jobs;
-  while (*link != NULL && *link != work) link = &(*link)->next;
+  mc_lock(&pool.lock);
   /* Absent if one of its items has forked. */
-  if (*link != NULL) *link = work->next;
-  pthread_mutex_unlock(&pool.lock);
+  if (work->forks == mc_process_forks()) mc_list_remove(&pool.jobs, &work->link);
+  mc_unlock(&pool.lock);
   for (mc_spin spin = {.limit = work->spin_ns}; work->helpers != 0 && mc_spin_again(&spin);) {
   }
   uint32_t seen = atomic_fetch_or(&work->helpers, OWNER_SLEEPS) | OWNER_SLEEPS;
@@ -189,7 +187,7 @@ void mc_lent_threads_init(mc_lent_threads* lent, size_t threads, int64_t spin_ns
 
 void mc_thread_pool_at_fork(mc_fork_phase phase) {
   if (phase == MC_FORK_CHILD) {
-    pool.jobs = NULL;
+    pool.jobs.first = NULL;
     pool.workers = 0;
     pool.sleepers = 0;
   }

@@ -11,19 +11,19 @@ static mc_native_event* pop(mc_event_cache* cache, bool timed) {
 
 static void forget(mc_event_cache* cache, mc_native_event* event) {
   mc_free(event);
-  pthread_mutex_lock(&cache->lock);
+  mc_lock(&cache->lock);
   --cache->count;
-  pthread_mutex_unlock(&cache->lock);
+  mc_unlock(&cache->lock);
 }
 
 mc_native_event* mc_event_cache_take(mc_device* device, bool timed) {
   mc_event_cache* cache = &device->events;
-  pthread_mutex_lock(&cache->lock);
+  mc_lock(&cache->lock);
   mc_native_event* event = pop(cache, timed);
   const bool may_add = event == NULL && cache->count < device->limits.eventBudget;
   if (may_add) ++cache->count;
   if (event == NULL && !may_add) event = pop(cache, !timed);
-  pthread_mutex_unlock(&cache->lock);
+  mc_unlock(&cache->lock);
 
   if (may_add) {
     event = mc_alloc(sizeof *event);
@@ -44,27 +44,27 @@ mc_native_event* mc_event_cache_take(mc_device* device, bool timed) {
 
 void mc_event_cache_give(mc_device* device, mc_native_event* event) {
   mc_event_cache* cache = &device->events;
-  pthread_mutex_lock(&cache->lock);
+  mc_lock(&cache->lock);
   event->next = cache->idle[event->timed];
   cache->idle[event->timed] = event;
-  pthread_mutex_unlock(&cache->lock);
+  mc_unlock(&cache->lock);
 }
 
 bool mc_event_cache_is_spent(mc_device* device) {
   mc_event_cache* cache = &device->events;
-  pthread_mutex_lock(&cache->lock);
+  mc_lock(&cache->lock);
   const bool is_spent = cache->count >= device->limits.eventBudget && cache->idle[false] == NULL &&
                         cache->idle[true] == NULL;
-  pthread_mutex_unlock(&cache->lock);
+  mc_unlock(&cache->lock);
   return is_spent;
 }
 
 void mc_event_cache_drop(mc_device* device) {
   mc_event_cache* cache = &device->events;
   for (;;) {
-    pthread_mutex_lock(&cache->lock);
+    mc_lock(&cache->lock);
     mc_native_event* event = pop(cache, cache->idle[true] != NULL);
-    pthread_mutex_unlock(&cache->lock);
+    mc_unlock(&cache->lock);
     if (event == NULL) return;
     device->slots.destroyEvent(device->native, event->native);
     forget(cache, event);

@@ -2,9 +2,10 @@
 #ifndef MEGCORE_TIMELINE_EVENT_CACHE_H_
 #define MEGCORE_TIMELINE_EVENT_CACHE_H_
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+
+#include "megcore/base/lock.h"
 
 struct mc_device;
 
@@ -15,7 +16,7 @@ typedef struct mc_native_event {
 } mc_native_event;
 
 typedef struct {
-  pthread_mutex_t lock;     /* no other is taken under it */
+  mc_mutex lock;            /* no other is taken under it */
   mc_native_event* idle[2]; /* by `timed` */
   size_t count;             /* idle or in use */
 } mc_event_cache;

@@ -17,7 +17,7 @@ typedef struct mc_wait {
 } mc_wait;
 
 /* Guards all failures and wait lists. Never held over a backend call: host functions take it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 static uint64_t passes;
 
 static void set_locked(mc_queue* queue, uint64_t sequence, megcoreStatus_t status,
@@ -42,21 +42,21 @@ static void follow(const mc_wait* wait) {
 
 void mc_failure_set(mc_queue* queue, uint64_t sequence, megcoreStatus_t status) {
   if (queue->failure.at <= sequence) return;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   set_locked(queue, sequence, status, "", mc_message());
   for (const mc_wait* wait = queue->device->waits.first; wait != NULL; wait = wait->next) {
     follow(wait);
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 megcoreStatus_t mc_failure_peek(mc_queue* queue, uint64_t sequence) {
   if (atomic_load_explicit(&queue->failure.at, memory_order_acquire) > sequence) {
     return megcoreSuccess;
   }
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const megcoreStatus_t status = queue->failure.status;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return status;
 }
 
@@ -64,22 +64,22 @@ megcoreStatus_t mc_failure_report(mc_queue* queue, uint64_t sequence) {
   if (atomic_load_explicit(&queue->failure.at, memory_order_acquire) > sequence) {
     return megcoreSuccess;
   }
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const megcoreStatus_t status =
       mc_fail(queue->failure.status, "the computing handle has failed, and must be replaced: %s",
               queue->failure.message);
   queue->failure.reported = true;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return status;
 }
 
 void mc_failure_log_unreported(mc_queue* queue) {
   if (!mc_failure_any(&queue->failure)) return;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const bool reported = queue->failure.reported;
   char message[sizeof queue->failure.message];
   snprintf(message, sizeof message, "%s", queue->failure.message);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   if (reported) return;
   mc_log(megcoreLogWarning,
          "a computing handle of %s is destroyed with a failure that no call has returned: %s",
@@ -95,18 +95,18 @@ bool mc_failure_add_wait(mc_stamp waiter, mc_stamp source) {
   *wait = (mc_wait){.waiter = waiter, .source = source};
   mc_queue_retain(waiter.queue);
   mc_queue_retain(source.queue);
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   *(list->last != NULL ? &list->last->next : &list->first) = wait;
   list->last = wait;
   ++list->count;
   follow(wait);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return true;
 }
 
 /* Removes the waits of `waiter` (may be null), and those that were over by pass `pass`. */
 static void remove_waits(mc_wait_list* list, const mc_queue* waiter, uint64_t pass) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   list->last = NULL;
   for (mc_wait** link = &list->first; *link != NULL;) {
     mc_wait* wait = *link;
@@ -122,14 +122,14 @@ static void remove_waits(mc_wait_list* list, const mc_queue* waiter, uint64_t pa
     }
   }
   list->kept = list->count;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 /* Goes through the unreached sources by their queues' addresses, which needs no place in a list
  * that changes meanwhile. Gives the latest stamp of the first queue past `after`, or a null one. */
 static mc_stamp next_source(const mc_wait_list* list, const mc_queue* after) {
   mc_stamp next = {0};
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   for (const mc_wait* wait = list->first; wait != NULL; wait = wait->next) {
     const mc_stamp source = wait->source;
     if ((uintptr_t)source.queue <= (uintptr_t)after || mc_stamp_reached(source)) continue;
@@ -138,7 +138,7 @@ static mc_stamp next_source(const mc_wait_list* list, const mc_queue* after) {
       next = source;
     }
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return next;
 }
 
@@ -147,12 +147,12 @@ static mc_stamp next_source(const mc_wait_list* list, const mc_queue* after) {
 void mc_failure_settle(mc_device* device) {
   mc_wait_list* list = &device->waits;
   if (atomic_load_explicit(&list->count, memory_order_relaxed) == 0) return;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const uint64_t pass = ++passes;
   for (mc_wait* wait = list->first; wait != NULL; wait = wait->next) {
     if (wait->over_since == 0 && mc_stamp_reached(wait->source)) wait->over_since = pass;
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   for (mc_stamp source = next_source(list, NULL); source.queue != NULL;
        source = next_source(list, source.queue)) {
     mc_stamp_wait(source, 0);

@@ -112,15 +112,15 @@ static void finish(mc_queue* queue, mc_marks* marks, uint64_t last_id, uint64_t 
 megcoreStatus_t mc_marks_drain(mc_queue* queue) {
   mc_marks* marks = queue->state;
   mc_device* device = queue->device;
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   const uint64_t last_id = marks->made;
   const uint64_t sequence = ++queue->submitted;
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   const megcoreStatus_t status =
       device->slots.synchronizeQueue(device->native, queue->backend_queue);
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   finish(queue, marks, last_id, sequence, status);
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   return megcoreSuccess;
 }
 
@@ -201,9 +201,9 @@ static bool visit(mc_marks* marks) {
 static void harvest_now(mc_queue* queue) {
   mc_marks* marks = queue->state;
   if (!visit(marks)) return;
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   harvest(queue, marks, MC_NEVER);
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   --marks->visitors;
 }
 
@@ -224,30 +224,30 @@ static mc_native_event* take_event(mc_queue* queue, bool timed) {
 
 bool mc_marks_cover(mc_queue* queue, uint64_t sequence) {
   mc_marks* marks = queue->state;
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   bool covered = queue->completed >= sequence || (marks->last && marks->last->sequence >= sequence);
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   if (covered) return true;
   mc_native_event* native = take_event(queue, false);
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   covered = append(queue, marks, native) != NULL;
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   return covered;
 }
 
 /* Ties the start of the queue's chain of timed events to the host's clock. */
 static void set_origin(mc_queue* queue, mc_marks* marks) {
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   /* A callback could stall behind another queue's host function, and an idle queue needs none. */
   const bool idle = mc_stamp_reached(mc_queue_stamp(queue));
   mc_mark* origin = idle ? NULL : append(queue, marks, NULL);
   if (origin != NULL) origin->is_origin = true;
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   if (origin == NULL) {
     if (!idle) mc_marks_drain(queue);
-    pthread_mutex_lock(&marks->lock);
+    mc_lock(&marks->lock);
     marks->anchor_time = mc_now();
-    pthread_mutex_unlock(&marks->lock);
+    mc_unlock(&marks->lock);
   }
   marks->has_origin = true;
 }
@@ -257,17 +257,17 @@ static void record_timed(mc_queue* queue, mc_event* event) {
   mc_native_event* native = queue->device->slots.elapsed ? take_event(queue, true) : NULL;
   if (native != NULL && !marks->has_origin) set_origin(queue, marks);
   mc_table_retain(event);
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   /* Its own number, so that no earlier mark can complete the event before it has a time. */
   event->stamp = (mc_stamp){queue, ++queue->submitted};
   mc_mark* mark = append(queue, marks, native);
   if (mark != NULL) mark->timed = event;
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   if (mark != NULL) return;
   mc_marks_drain(queue);
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   give_time(marks, event, mc_now());
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
 }
 
 megcoreStatus_t mc_marks_record(mc_queue* queue, mc_event* event) {
@@ -292,25 +292,25 @@ void mc_marks_pin(mc_queue* queue, uint64_t sequence) {
 /* Waits in the backend, if a native event covers `sequence`. */
 static void wait_natively(mc_queue* queue, mc_marks* marks, uint64_t sequence) {
   mc_device* device = queue->device;
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   mc_mark* mark = queue->completed < sequence ? find(marks, sequence) : NULL;
   if (mark != NULL && mark->native != NULL) {
     ++mark->holders;
-    pthread_mutex_unlock(&marks->lock);
+    mc_unlock(&marks->lock);
     const megcoreStatus_t status =
         device->slots.synchronizeEvent(device->native, mark->native->native);
-    pthread_mutex_lock(&marks->lock);
+    mc_lock(&marks->lock);
     finish(queue, marks, mark->id, mark->sequence, status);
     let_go(device, mark);
   }
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
 }
 
 static bool poll_once(mc_queue* queue, mc_marks* marks, uint64_t sequence) {
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   const mc_mark* mark = queue->completed < sequence ? find(marks, sequence) : NULL;
   if (mark != NULL) harvest(queue, marks, mark->id);
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   return queue->completed >= sequence;
 }
 
@@ -355,14 +355,14 @@ bool mc_marks_wait(mc_queue* queue, uint64_t sequence, int64_t deadline) {
 bool mc_marks_enqueue_wait(mc_queue* waiter, mc_stamp stamp) {
   mc_marks* marks = stamp.queue->state;
   mc_device* device = waiter->device;
-  pthread_mutex_lock(&marks->lock);
+  mc_lock(&marks->lock);
   bool done = mc_stamp_reached(stamp);
   const mc_mark* mark = done ? NULL : find(marks, stamp.sequence);
   if (mark != NULL && mark->native != NULL) {
     done = device->slots.enqueueWait(device->native, waiter->backend_queue, mark->native->native) ==
            megcoreSuccess;
   }
-  pthread_mutex_unlock(&marks->lock);
+  mc_unlock(&marks->lock);
   return done;
 }
 

@@ -11,7 +11,7 @@
 #include "megcore/queue/queue.h"
 
 typedef struct {
-  pthread_mutex_t lock;
+  mc_mutex lock;
   struct mc_mark* first;
   struct mc_mark* last;
   uint64_t made;          /* marks so far; the latest one's id */

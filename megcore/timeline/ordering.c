@@ -3,9 +3,9 @@
 #include "megcore/queue/queue.h"
 
 void mc_ordering_clear(mc_ordering* ordering) {
-  pthread_mutex_lock(&ordering->lock);
+  mc_lock(&ordering->lock);
   ordering->count = 0;
-  pthread_mutex_unlock(&ordering->lock);
+  mc_unlock(&ordering->lock);
 }
 
 /* The entry for the same queue, else one that says nothing any more, else a new or the oldest one.
@@ -30,15 +30,15 @@ void mc_ordering_note_wait(mc_queue* queue, mc_stamp stamp) {
   mc_stamp learned[MC_ORDERING_ENTRIES + 1];
   size_t count = 0;
   mc_ordering* source = &stamp.queue->ordering;
-  pthread_mutex_lock(&source->lock);
+  mc_lock(&source->lock);
   for (size_t i = 0; i < source->count; ++i) {
     if (source->entries[i].since <= stamp.sequence) learned[count++] = source->entries[i].after;
   }
-  pthread_mutex_unlock(&source->lock);
+  mc_unlock(&source->lock);
   learned[count++] = stamp;
 
   const uint64_t since = queue->submitted;
-  pthread_mutex_lock(&queue->ordering.lock);
+  mc_lock(&queue->ordering.lock);
   for (size_t i = 0; i < count; ++i) {
     if (learned[i].queue == queue || mc_stamp_reached(learned[i])) continue;
     mc_ordering_entry* entry = entry_for(&queue->ordering, learned[i].queue);
@@ -46,17 +46,17 @@ void mc_ordering_note_wait(mc_queue* queue, mc_stamp stamp) {
       *entry = (mc_ordering_entry){learned[i], since};
     }
   }
-  pthread_mutex_unlock(&queue->ordering.lock);
+  mc_unlock(&queue->ordering.lock);
 }
 
 bool mc_ordering_follows(mc_queue* queue, mc_stamp stamp) {
   if (stamp.queue == queue || mc_stamp_reached(stamp)) return true;
   bool follows = false;
-  pthread_mutex_lock(&queue->ordering.lock);
+  mc_lock(&queue->ordering.lock);
   for (size_t i = 0; i < queue->ordering.count && !follows; ++i) {
     const mc_stamp after = queue->ordering.entries[i].after;
     follows = after.queue == stamp.queue && after.sequence >= stamp.sequence;
   }
-  pthread_mutex_unlock(&queue->ordering.lock);
+  mc_unlock(&queue->ordering.lock);
   return follows;
 }

@@ -3,8 +3,7 @@
 #ifndef MEGCORE_TIMELINE_ORDERING_H_
 #define MEGCORE_TIMELINE_ORDERING_H_
 
-#include <pthread.h>
-
+#include "megcore/base/lock.h"
 #include "megcore/queue/command.h"
 
 enum { MC_ORDERING_ENTRIES = 8 };
@@ -15,7 +14,7 @@ typedef struct {
 } mc_ordering_entry;
 
 typedef struct {
-  pthread_mutex_t lock; /* no other is taken under it */
+  mc_mutex lock; /* no other is taken under it */
   mc_ordering_entry entries[MC_ORDERING_ENTRIES];
   size_t count;
 } mc_ordering;

@@ -15,7 +15,7 @@ enum {
 };
 
 /* No other is taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 static mc_watch_list ready;
 /* Others only push at the front, so the thread can keep its place while it lets go of the lock. */
 static mc_queue* watched;
@@ -72,9 +72,9 @@ static bool is_over(mc_stamp stamp) {
 static void collect_from(mc_queue* queue) {
   mc_watch_list* list = &queue->watches;
   const mc_stamp first = {queue, list->first->sequence};
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   const bool over = is_over(first);
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   if (!over) return;
   const uint64_t reached = mc_max(first.sequence, queue->completed);
   while (list->first != NULL && list->first->sequence <= reached) make_ready(take_first(list));
@@ -83,7 +83,7 @@ static void collect_from(mc_queue* queue) {
 /* Moves the watches that are due to `ready`. True if some of the others need polling. */
 static bool collect(void) {
   bool must_poll = false;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   for (mc_queue** link = &watched; *link != NULL;) {
     mc_queue* queue = *link;
     collect_from(queue);
@@ -96,25 +96,25 @@ static bool collect(void) {
       link = &queue->watches.next_watched;
     }
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return must_poll;
 }
 
 /* Only those that are ready now, so that one which keeps adding itself starves no queue. */
 static bool run_ready(void) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const mc_watch* last = ready.last;
   const bool any = last != NULL;
   for (bool more = any; more && ready.first != NULL;) {
     const mc_watch* watch = take_first(&ready);
     more = watch != last;
-    pthread_mutex_unlock(&lock);
+    mc_unlock(&lock);
     ++mc_thread.in_callback;
     watch->run(watch->object);
     --mc_thread.in_callback;
-    pthread_mutex_lock(&lock);
+    mc_lock(&lock);
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return any;
 }
 
@@ -153,9 +153,9 @@ static int start_thread(void) {
 megcoreStatus_t mc_watch_start(void) {
   if (started) return megcoreSuccess;
   mc_process_start();
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const int error = start_thread();
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   if (error == 0) return megcoreSuccess;
   return mc_fail(megcoreErrorResourceLimit, "cannot start the thread for callbacks: %s",
                  strerror(error));
@@ -163,7 +163,7 @@ megcoreStatus_t mc_watch_start(void) {
 
 void mc_watch_add(mc_watch* watch, mc_stamp stamp, void (*run)(void* object), void* object) {
   *watch = (mc_watch){.sequence = stamp.sequence, .run = run, .object = object};
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   if (stamp.queue == NULL) {
     make_ready(watch);
   } else {
@@ -174,7 +174,7 @@ void mc_watch_add(mc_watch* watch, mc_stamp stamp, void (*run)(void* object), vo
     insert(&stamp.queue->watches, watch);
   }
   start_thread();
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   ring();
 }
 

@@ -36,7 +36,7 @@ typedef struct {
 } arena_state;
 
 /* Guards the fields of all arenas and their blocks that change. Only a pool's lock nests inside. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 
 void mc_arenas_at_fork(mc_fork_phase phase) {
   mc_fork_lock(&lock, phase);
@@ -45,7 +45,7 @@ void mc_arenas_at_fork(mc_fork_phase phase) {
 mc_arena_block* mc_arena_block_retain_at(const void* address) {
   const mc_region* region = mc_regions_find(address);
   if (region == NULL || region->range == NULL || mc_device_is_barred(region->device)) return NULL;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   mc_pool_entry entry;
   mc_arena_block* block =
       mc_pool_find(region->range, address, &entry) != MC_FOUND_NOTHING ? entry.owner : NULL;
@@ -54,24 +54,24 @@ mc_arena_block* mc_arena_block_retain_at(const void* address) {
     ++block->references;
     block->was_lent = true;
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return block;
 }
 
 /* `queue` is the arena's, or null. */
 static void release_on(mc_arena_block* block, mc_queue* queue) {
   if (block == NULL) return;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const bool is_last = --block->references == 0;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   if (!is_last) return;
   if (block->was_lent || queue == NULL ||
       mc_memory_free_owned(block->device, queue, block->address, block) != megcoreSuccess) {
     mc_memory_free_owned(block->device, NULL, block->address, block);
   }
   /* Whoever found the block before it was freed has now seen that it has no references. */
-  pthread_mutex_lock(&lock);
-  pthread_mutex_unlock(&lock);
+  mc_lock(&lock);
+  mc_unlock(&lock);
   mc_free(block);
 }
 
@@ -167,12 +167,12 @@ static megcoreStatus_t lay_out(arena_call* frame, size_t size, piece* pieces, si
                    size, arena->cap);
   }
   mc_arena_block* spare = NULL;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   if (size > size_of(arena->block)) {
-    pthread_mutex_unlock(&lock);
+    mc_unlock(&lock);
     const megcoreStatus_t status = create_block(frame->call.queue, size, &spare);
     if (status != megcoreSuccess) return status;
-    pthread_mutex_lock(&lock);
+    mc_lock(&lock);
   }
   if (size_of(spare) > size_of(arena->block)) {
     mc_arena_block* old = arena->block;
@@ -184,7 +184,7 @@ static megcoreStatus_t lay_out(arena_call* frame, size_t size, piece* pieces, si
   arena->piece_count = count;
   arena->workspace_size = size;
   *base = arena->block != NULL ? arena->block->address : NULL;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   mc_free(old_pieces);
   release_on(spare, frame->call.queue);
   return megcoreSuccess;
@@ -268,11 +268,11 @@ static megcoreStatus_t locate(const arena_state* arena, size_t index, size_t siz
 
 static megcoreStatus_t upload(arena_call* frame, size_t index, size_t offset, const void* src,
                               size_t size) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   megcoreStatus_t status = locate(frame->arena, index, size, &offset);
   mc_arena_block* block = status == megcoreSuccess && size > 0 ? frame->arena->block : NULL;
   if (block != NULL) ++block->references;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   if (block == NULL) return status;
   mc_command command;
   status = mc_check_copy(block->device, block->address + offset, src, size,

@@ -18,9 +18,8 @@ typedef struct mc_loan {
   mc_watch watch;
 } place;
 
-typedef struct request {
-  struct request* next;
-  struct request* previous;
+typedef struct {
+  mc_link link;
   place* granted; /* with a reference to the device; null if the pool was destroyed first */
   _Atomic uint32_t answered;
   megcoreAcquireCallback_t callback; /* null if a thread waits for it */
@@ -37,13 +36,12 @@ struct computing_pool {
   size_t capacity;
   place* places;
   /* Under the lock, as are the places. */
-  place* idle; /* the latest first, so that few handles are made and those stay warm */
-  request* first;
-  request* last;
+  place* idle;      /* the latest first, so that few handles are made and those stay warm */
+  mc_list requests; /* oldest first */
   bool destroyed;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 
 static void finalize(void* object) {
   mc_free(((computing_pool*)object)->places);
@@ -81,17 +79,11 @@ static void destroy_handle(megcoreComputingHandle_t computing) {
   mc_table_release(handle);
 }
 
-static void unlink_request(computing_pool* pool, const request* asked) {
-  *(asked->previous != NULL ? &asked->previous->next : &pool->first) = asked->next;
-  *(asked->next != NULL ? &asked->next->previous : &pool->last) = asked->previous;
-}
-
 static void call_back(void* object);
 
-/* With the lock held, which keeps a waiting thread's request alive. */
 static void answer_first(computing_pool* pool, place* granted) {
-  request* asked = pool->first;
-  unlink_request(pool, asked);
+  mc_assert_held(&lock); /* which keeps a waiting thread's request alive */
+  request* asked = MC_CONTAINER(mc_list_pop(&pool->requests), request, link);
   asked->granted = granted;
   asked->answered = 1;
   if (asked->callback != NULL) {
@@ -101,9 +93,9 @@ static void answer_first(computing_pool* pool, place* granted) {
   }
 }
 
-/* With the lock held. */
 static void serve(computing_pool* pool) {
-  while (pool->first != NULL && pool->idle != NULL) {
+  mc_assert_held(&lock);
+  while (pool->requests.first != NULL && pool->idle != NULL) {
     place* granted = pool->idle;
     pool->idle = granted->next_idle;
     granted->state = GRANTED;
@@ -117,7 +109,7 @@ static void serve(computing_pool* pool) {
 static void make_idle(place* spare) {
   computing_pool* pool = spare->pool;
   megcoreComputingHandle_t unwanted = NULL;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   spare->state = IDLE;
   if (pool->destroyed || is_inherited(pool)) {
     unwanted = spare->computing;
@@ -127,7 +119,7 @@ static void make_idle(place* spare) {
     pool->idle = spare;
     serve(pool);
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   destroy_handle(unwanted);
   mc_table_release(pool);
 }
@@ -163,9 +155,9 @@ static megcoreStatus_t lend(place* granted, megcoreComputingHandle_t* computing)
   const megcoreStatus_t status = provide_handle(granted);
   if (status == megcoreSuccess) {
     *computing = granted->computing;
-    pthread_mutex_lock(&lock);
+    mc_lock(&lock);
     granted->state = LENT;
-    pthread_mutex_unlock(&lock);
+    mc_unlock(&lock);
   } else {
     make_idle(granted);
   }
@@ -184,13 +176,11 @@ static void call_back(void* object) {
 }
 
 static void ask(computing_pool* pool, request* asked) {
-  pthread_mutex_lock(&lock);
-  asked->previous = pool->last;
-  *(pool->last != NULL ? &pool->last->next : &pool->first) = asked;
-  pool->last = asked;
+  mc_lock(&lock);
+  mc_list_append(&pool->requests, &asked->link);
   if (pool->destroyed) answer_first(pool, NULL);
   serve(pool);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 static megcoreStatus_t acquire(computing_pool* pool, int64_t timeout,
@@ -204,9 +194,9 @@ static megcoreStatus_t acquire(computing_pool* pool, int64_t timeout,
   while (!asked.answered && may_wait && mc_now() < deadline) {
     mc_futex_wait(&asked.answered, 0, deadline);
   }
-  pthread_mutex_lock(&lock);
-  if (!asked.answered) unlink_request(pool, &asked);
-  pthread_mutex_unlock(&lock);
+  mc_lock(&lock);
+  if (!asked.answered) mc_list_remove(&pool->requests, &asked.link);
+  mc_unlock(&lock);
   if (asked.answered) return lend(asked.granted, computing);
   if (may_wait || timeout == 0) return megcoreNotReady;
   return mc_fail(megcoreErrorNotPermitted,
@@ -259,10 +249,10 @@ static megcoreStatus_t fail_not_lent(void) {
 static megcoreStatus_t release(mc_call* call) {
   place* lent = ((mc_computing_handle*)call->object)->loan;
   if (lent == NULL) return fail_not_lent();
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   const bool was_lent = lent->state == LENT;
   if (was_lent) lent->state = DRAINING;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   if (!was_lent) return fail_not_lent();
   const mc_stamp end = lent->end = mc_queue_stamp(call->queue);
   mc_queue_retain(end.queue);
@@ -327,12 +317,12 @@ megcoreStatus_t megcoreCreateComputingPool(megcoreComputingPool_t* pool,
 
 static megcoreComputingHandle_t take_unless_lent(place* each) {
   megcoreComputingHandle_t computing = NULL;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   if (each->state == IDLE || each->state == DRAINING) {
     computing = each->computing;
     each->computing = NULL;
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return computing;
 }
 
@@ -340,11 +330,11 @@ static megcoreStatus_t destroy(computing_pool* pool) {
   if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
   const megcoreStatus_t status = mc_table_close(pool);
   if (status != megcoreSuccess) return status;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   pool->destroyed = true;
   pool->idle = NULL;
-  while (pool->first != NULL && !is_inherited(pool)) answer_first(pool, NULL);
-  pthread_mutex_unlock(&lock);
+  while (pool->requests.first != NULL && !is_inherited(pool)) answer_first(pool, NULL);
+  mc_unlock(&lock);
   for (size_t i = 0; i < pool->capacity; ++i) destroy_handle(take_unless_lent(&pool->places[i]));
   mc_device_drop_handle(pool->device);
   return megcoreSuccess;

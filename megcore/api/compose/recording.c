@@ -11,7 +11,7 @@
 enum { FIRST_CAPACITY = 8, LOOK_BACK = 64 };
 
 typedef struct {
-  pthread_mutex_t lock;
+  mc_mutex lock;
   mc_recording recording;
 } recorder;
 
@@ -48,9 +48,9 @@ static megcoreStatus_t add_use(mc_array* uses, mc_view view, megcoreAccess_t acc
 
 megcoreStatus_t mc_recorder_add_use(mc_queue* queue, mc_view view, megcoreAccess_t access) {
   recorder* self = queue->state;
-  pthread_mutex_lock(&self->lock);
+  mc_lock(&self->lock);
   const megcoreStatus_t status = add_use(&self->recording.uses, view, access);
-  pthread_mutex_unlock(&self->lock);
+  mc_unlock(&self->lock);
   return status;
 }
 
@@ -141,7 +141,7 @@ static megcoreStatus_t submit(mc_queue* queue, const mc_command* command) {
   if (command->op == MC_OP_WAIT) return mc_queue_require_live(queue, "a wait for an event");
   recorder* self = queue->state;
   mc_recording* recording = &self->recording;
-  pthread_mutex_lock(&self->lock);
+  mc_lock(&self->lock);
   const size_t memory_before = recording->memory.count;
   const size_t blocks_before = recording->blocks.count;
   megcoreStatus_t status = mc_command_visit_memory(command, add_memory, queue);
@@ -152,7 +152,7 @@ static megcoreStatus_t submit(mc_queue* queue, const mc_command* command) {
     recording->memory.count = memory_before;
     keep_first_blocks(&recording->blocks, blocks_before);
   }
-  pthread_mutex_unlock(&self->lock);
+  mc_unlock(&self->lock);
   return status;
 }
 
@@ -181,7 +181,6 @@ static megcoreStatus_t start(mc_queue* queue, const mc_queue_request* request) {
   (void)request;
   recorder* self = mc_alloc(sizeof *self);
   if (self == NULL) return mc_fail_host_memory();
-  pthread_mutex_init(&self->lock, NULL);
   queue->state = self;
   return megcoreSuccess;
 }

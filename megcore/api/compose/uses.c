@@ -8,12 +8,8 @@
 enum { RANGES_PER_QUEUE = 64, FIRST_CAPACITY = 2 };
 
 /* Shared by address, so that a fork can hold them all. Never held while waiting. */
-#define STRIPE \
-  { PTHREAD_MUTEX_INITIALIZER }
-static struct {
-  MC_APART pthread_mutex_t lock;
-} stripes[] = {STRIPE, STRIPE, STRIPE, STRIPE, STRIPE, STRIPE, STRIPE};
-enum { STRIPES = sizeof stripes / sizeof *stripes };
+enum { STRIPES = 7 };
+static struct { MC_APART mc_mutex lock; } stripes[STRIPES];
 
 static bool is_open(const mc_use* use) {
   return use->end.sequence == MC_NEVER;
@@ -143,11 +139,11 @@ megcoreStatus_t mc_uses_declare(mc_uses* uses, mc_queue* queue, megcoreComputing
                          .from = from,
                          .to = to,
                          .writes = access & megcoreAccessWrite};
-  pthread_mutex_t* lock = &stripes[(uintptr_t)uses / alignof(max_align_t) % STRIPES].lock;
+  mc_mutex* lock = &stripes[(uintptr_t)uses / alignof(max_align_t) % STRIPES].lock;
   megcoreStatus_t status = megcoreSuccess;
   uint64_t serial = 0;
   mc_stamp awaited = {queue, 0}; /* no conflict is on this queue */
-  pthread_mutex_lock(lock);
+  mc_lock(lock);
   for (standing now; status == megcoreSuccess && (now = standing_of(uses, &wanted)) != DECLARED;) {
     status = make_room(uses);
     if (status != megcoreSuccess) break;
@@ -163,12 +159,12 @@ megcoreStatus_t mc_uses_declare(mc_uses* uses, mc_queue* queue, megcoreComputing
     if (!takes_result && end.queue == awaited.queue && end.sequence <= awaited.sequence) continue;
     awaited = end;
     mc_queue_retain(end.queue);
-    pthread_mutex_unlock(lock);
+    mc_unlock(lock);
     status = wait_for(queue, end, takes_result);
     mc_queue_release(end.queue);
-    pthread_mutex_lock(lock);
+    mc_lock(lock);
   }
-  pthread_mutex_unlock(lock);
+  mc_unlock(lock);
   return status;
 }
 

@@ -147,16 +147,15 @@ static void* serve(void* argument) {
 static megcoreStatus_t start_serving(void) {
   if (served >= 0) return megcoreSuccess;
   int socket = -1;
-  const megcoreStatus_t status = mc_courier_open(&served_name, &socket);
+  megcoreStatus_t status = mc_courier_open(&served_name, &socket);
   if (status != megcoreSuccess) return status;
-  pthread_t thread;
-  if (mc_thread_start(&thread, "megcore-share", serve, (void*)(intptr_t)socket) != 0) {
+  status = mc_spawn("megcore-share", serve, (void*)(intptr_t)socket, NULL);
+  if (status == megcoreSuccess) {
+    served = socket;
+  } else {
     close(socket);
-    return mc_fail(megcoreErrorResourceLimit, "cannot start the thread that answers importers");
   }
-  pthread_detach(thread);
-  served = socket;
-  return megcoreSuccess;
+  return status;
 }
 
 /* Needs the lock. Exporting again to the same process gives the same grant. */

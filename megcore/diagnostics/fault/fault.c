@@ -12,7 +12,7 @@
 
 _Atomic bool mc_has_fault_rules;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 static mc_fault_rules in_force;
 static _Atomic uint64_t hits;
 static _Atomic bool is_set; /* by the variable or a call; the variable is not read again */
@@ -38,9 +38,9 @@ megcoreStatus_t mc_fault_read_setting(void) {
   if (status != megcoreSuccess) {
     return mc_fail(status, "MEGCORE_FAULT is \"%.200s\": %s", setting, mc_message());
   }
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   if (!is_set) install(&rules);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return megcoreSuccess;
 }
 
@@ -49,9 +49,9 @@ megcoreStatus_t megcoreSetFaults(const char* rules) {
   const megcoreStatus_t status = mc_fault_rules_parse(rules != NULL ? rules : "", &parsed);
   if (status != megcoreSuccess) return mc_report(__func__, NULL, status);
   mc_process_start();
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   install(&parsed);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return megcoreSuccess;
 }
 
@@ -73,7 +73,7 @@ static bool covers(const mc_fault_rule* rule, mc_fault_kind kind, const mc_devic
 /* Counts the call in each rule that covers it. Gives the first that it sets off. */
 static bool count_call(mc_fault_kind kind, mc_device* device, mc_fault_rule* hit) {
   bool is_hit = false;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   for (mc_fault_rule* rule = in_force.rules; rule < in_force.rules + in_force.count; ++rule) {
     if (!covers(rule, kind, device) || ++rule->calls < rule->nth) continue;
     if (rule->calls > rule->nth && !rule->persists) continue;
@@ -82,7 +82,7 @@ static bool count_call(mc_fault_kind kind, mc_device* device, mc_fault_rule* hit
     is_hit = true;
   }
   hits += is_hit;
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return is_hit;
 }
 
@@ -114,7 +114,7 @@ static verdict judge(mc_fault_kind kind, mc_device* device) {
     if (outlives_device(kind)) return (verdict){megcoreErrorDeviceLost, false};
     return (verdict){mc_fail_lost(), true};
   }
-  mc_fault_rule rule;
+  mc_fault_rule rule = {0};
   if (!count_call(kind, device, &rule)) return (verdict){megcoreSuccess, false};
   const megcoreStatus_t status = status_of(&rule, kind);
   /* Callers take an error from megcoreSynchronize to mean that the work is over. */

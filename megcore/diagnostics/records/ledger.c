@@ -6,70 +6,23 @@
 /* About 3 MiB. */
 enum { FREED_BLOCKS_KEPT = 16384 };
 
-/* A treap, whose priorities are hashes of the serial numbers. */
-static mc_ledger_block* root;
+static mc_index blocks;
 static uint64_t serials;
-static mc_ledger_block* oldest_freed;
-static mc_ledger_block* newest_freed;
+static mc_list freed; /* oldest first */
 static size_t freed_count;
 
 mc_origin mc_origin_here(mc_queue* queue) {
   return (mc_origin){mc_call_frame.site, queue, queue != NULL ? queue->observed.number : 0};
 }
 
-static uint64_t priority(const mc_ledger_block* block) {
-  const uint64_t mixed = block->serial * UINT64_C(0x9e3779b97f4a7c15);
-  return (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
-}
-
-static void insert(mc_ledger_block* added) {
-  mc_ledger_block** link = &root;
-  const uint64_t rank = priority(added);
-  while (*link != NULL && priority(*link) > rank) {
-    link = &(*link)->children[added->from > (*link)->from];
-  }
-  mc_ledger_block* rest = *link;
-  *link = added;
-  mc_ledger_block** ends[2] = {&added->children[0], &added->children[1]};
-  while (rest != NULL) {
-    const int side = rest->from > added->from;
-    *ends[side] = rest;
-    ends[side] = &rest->children[!side];
-    rest = *ends[side];
-  }
-  *ends[0] = *ends[1] = NULL;
-}
-
-static void erase(const mc_ledger_block* block) {
-  mc_ledger_block** link = &root;
-  while (*link != block) link = &(*link)->children[block->from > (*link)->from];
-  mc_ledger_block* sides[2] = {block->children[0], block->children[1]};
-  while (sides[0] != NULL && sides[1] != NULL) {
-    const int side = priority(sides[1]) > priority(sides[0]);
-    *link = sides[side];
-    link = &sides[side]->children[!side];
-    sides[side] = *link;
-  }
-  *link = sides[sides[0] == NULL];
-}
-
 mc_ledger_block* mc_ledger_next(uintptr_t address) {
-  mc_ledger_block* latest[2] = {NULL, NULL};
-  for (mc_ledger_block* node = root; node != NULL;) {
-    if (address - node->from < node->to - node->from) return node;
-    /* Indexed, since a branch on this could not be predicted. */
-    const bool is_before = node->to <= address;
-    latest[is_before] = node;
-    node = node->children[is_before];
-  }
-  return latest[0];
+  return MC_CONTAINER(mc_index_from(&blocks, address), mc_ledger_block, node);
 }
 
 void mc_ledger_remove(mc_ledger_block* block) {
-  erase(block);
+  mc_index_remove(&blocks, &block->node);
   if (block->state != MC_LEDGER_LIVE) {
-    *(block->older != NULL ? &block->older->newer : &oldest_freed) = block->newer;
-    *(block->newer != NULL ? &block->newer->older : &newest_freed) = block->older;
+    mc_list_remove(&freed, &block->link);
     --freed_count;
   }
   mc_shadow_clear(&block->shadow);
@@ -91,19 +44,18 @@ mc_ledger_block* mc_ledger_add(mc_device* device, mc_region_kind kind, const voi
   block->serial = ++serials;
   block->kind = kind;
   block->device = device;
-  insert(block);
+  mc_index_insert(&blocks, &block->node, from, size);
   return block;
 }
 
 mc_ledger_block* mc_ledger_retire(const void* address) {
   mc_ledger_block* block = mc_ledger_find((uintptr_t)address);
   if (block == NULL || block->state != MC_LEDGER_LIVE) return NULL;
-  if (freed_count == FREED_BLOCKS_KEPT) mc_ledger_remove(oldest_freed);
+  if (freed_count == FREED_BLOCKS_KEPT)
+    mc_ledger_remove(MC_CONTAINER(freed.first, mc_ledger_block, link));
   mc_shadow_clear(&block->shadow);
   block->state = MC_LEDGER_FREED;
-  block->older = newest_freed;
-  *(newest_freed != NULL ? &newest_freed->newer : &oldest_freed) = block;
-  newest_freed = block;
+  mc_list_append(&freed, &block->link);
   ++freed_count;
   return block;
 }
@@ -121,5 +73,5 @@ uint64_t mc_ledger_serials(void) {
 }
 
 void mc_ledger_clear(void) {
-  while (root != NULL) mc_ledger_remove(root);
+  while (blocks.root != NULL) mc_ledger_remove(mc_ledger_next(0));
 }

@@ -23,9 +23,9 @@ typedef enum {
 } mc_ledger_state;
 
 typedef struct mc_ledger_block {
+  mc_node node;
   uintptr_t from;
   uintptr_t to;
-  struct mc_ledger_block* children[2];
   uint64_t serial;
   mc_ledger_state state;
   mc_region_kind kind;
@@ -36,8 +36,7 @@ typedef struct mc_ledger_block {
   char* label;   /* may be null */
   mc_origin made;
   mc_origin freed;
-  struct mc_ledger_block* newer; /* among the freed */
-  struct mc_ledger_block* older;
+  mc_link link; /* among the freed */
 } mc_ledger_block;
 
 /* Forgets whatever was at these addresses. Null without host memory. */

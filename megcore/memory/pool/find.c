@@ -19,18 +19,18 @@ bool mc_range_find(mc_range* range, const char* address, mc_pool_entry* entry) {
 
 mc_pool_finding mc_pool_find(mc_range* range, const void* address, mc_pool_entry* entry) {
   mc_pool* pool = range->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const bool found = mc_range_find(range, address, entry);
   const bool is_awake = pool->state == MC_POOL_AWAKE;
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (!found) return MC_FOUND_NOTHING;
   return is_awake ? MC_FOUND_LIVE : MC_FOUND_ASLEEP;
 }
 
 void mc_pool_set_owner(mc_range* range, const void* address, void* owner) {
-  pthread_mutex_lock(&range->pool->lock);
+  mc_lock(&range->pool->lock);
   mc_range_block_before(range, address)->owner = owner;
-  pthread_mutex_unlock(&range->pool->lock);
+  mc_unlock(&range->pool->lock);
 }
 
 static uint64_t* identity_of(mc_range* range, const char* start) {
@@ -41,12 +41,12 @@ static uint64_t* identity_of(mc_range* range, const char* start) {
 }
 
 uint64_t mc_pool_identity(mc_range* range, const void* address, _Atomic uint64_t* issued) {
-  pthread_mutex_lock(&range->pool->lock);
+  mc_lock(&range->pool->lock);
   mc_pool_entry entry;
   const bool found = range->pool->state == MC_POOL_AWAKE && mc_range_find(range, address, &entry);
   uint64_t* kept = found ? identity_of(range, entry.address) : NULL;
   if (kept != NULL && *kept == 0) *kept = ++*issued;
   const uint64_t identity = kept != NULL ? *kept : 0;
-  pthread_mutex_unlock(&range->pool->lock);
+  mc_unlock(&range->pool->lock);
   return identity;
 }

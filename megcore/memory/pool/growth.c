@@ -31,9 +31,9 @@ static void release_pages(mc_range* range, mc_span pages) {
 }
 
 static void mark(mc_range* range, mc_span pages, bool backed) {
-  pthread_mutex_lock(&range->pool->lock);
+  mc_lock(&range->pool->lock);
   mc_range_mark(range, pages, backed);
-  pthread_mutex_unlock(&range->pool->lock);
+  mc_unlock(&range->pool->lock);
 }
 
 void mc_pool_unback(mc_range* range, mc_span pages) {
@@ -93,12 +93,12 @@ static size_t shed_pages(mc_pool* pool, size_t bytes) {
   harvest batch = {.wanted = bytes};
   do {
     batch.count = 0;
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     harvest_lane(&batch, &pool->heap.shared, pool->page);
     for (const mc_lane* lane = pool->heap.busy_lanes; lane != NULL; lane = lane->next_busy) {
       harvest_lane(&batch, lane, pool->page);
     }
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
     for (size_t i = 0; i < batch.count; ++i)
       release_pages(batch.runs[i].range, batch.runs[i].pages);
   } while (batch.count == RUNS_PER_BATCH);
@@ -114,7 +114,7 @@ static bool is_unused(const mc_range* range) {
 static size_t shed_ranges(mc_pool* pool, size_t bytes, bool bare_ones) {
   mc_range* removed = NULL;
   size_t found = 0;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   for (mc_range** link = &pool->heap.ranges; *link != NULL && found < bytes;) {
     mc_range* range = *link;
     if (is_unused(range) &&
@@ -128,7 +128,7 @@ static size_t shed_ranges(mc_pool* pool, size_t bytes, bool bare_ones) {
     }
   }
   if (bare_ones && pool->heap.ranges == NULL) mc_heap_drop_records(&pool->heap);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
 
   pool->reserved.now -= found;
   for (mc_range* range = removed; range != NULL; range = removed) {
@@ -144,10 +144,10 @@ static size_t shed_ranges(mc_pool* pool, size_t bytes, bool bare_ones) {
 
 size_t mc_pool_shed(mc_pool* pool, size_t bytes) {
   if (bytes == 0 || pool->holds_ranges) return 0;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   mc_pool_promote(pool);
   mc_slabs_dissolve_empty(&pool->heap);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   const size_t found = shed_ranges(pool, bytes, false);
   return found < bytes && pool->page != 0 ? found + shed_pages(pool, bytes - found) : found;
 }
@@ -160,9 +160,9 @@ void mc_pool_shed_addresses(mc_pool* pool) {
  * bytes are about to be used, and the heap does not count them yet. */
 static megcoreStatus_t make_room(mc_demand* demand, size_t bytes, size_t unclaimed) {
   mc_pool* pool = demand->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const size_t peak = mc_max(pool->heap.peak_used, pool->heap.used + unclaimed);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   const size_t budget = mc_policy_budget(peak, pool->traded, pool->page != 0);
   pool->traded += mc_pool_shed(pool, mc_excess(pool->reserved.now, bytes, budget));
 
@@ -248,11 +248,11 @@ static megcoreStatus_t claim_in_new_range(mc_demand* demand, size_t size, bool w
     if (!with_pages) mc_range_mark(range, (mc_span){range->base, range->end}, true);
     /* Other threads can allocate from it as soon as it is added, so it must be found by then. */
     mc_regions_insert(region);
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     is_added = mc_heap_add_range(&pool->heap, range);
     if (is_added)
       *claim = mc_claim_site(&pool->heap, (mc_site){range->first, range->base, 0}, size);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
     if (!is_added) mc_regions_remove(region);
   }
   mc_device_retain(pool->device);
@@ -267,12 +267,12 @@ static megcoreStatus_t claim_in_new_range(mc_demand* demand, size_t size, bool w
 
 static megcoreStatus_t claim_anywhere(mc_demand* demand, const mc_search* search, mc_claim* claim) {
   mc_pool* pool = demand->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const bool is_awake = pool->state == MC_POOL_AWAKE;
   mc_slabs_dissolve_empty(&pool->heap);
   const mc_site site = is_awake ? mc_heap_search(&pool->heap, search) : (mc_site){0};
   if (site.block != NULL) *claim = mc_claim_site(&pool->heap, site, search->size);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (!is_awake) return mc_fail_asleep();
   if (site.block == NULL) return claim_in_new_range(demand, search->size, pool->page != 0, claim);
   return claim->block != NULL ? megcoreSuccess : mc_fail_host_memory();
@@ -285,9 +285,9 @@ megcoreStatus_t mc_pool_grow(mc_demand* demand, const mc_search* search, mc_clai
   if (status == megcoreSuccess) {
     status = mc_pool_back(demand, claim->block->range, mc_block_span(claim->block));
     if (status == megcoreSuccess) return status;
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     mc_heap_give(&pool->heap, claim->block, claim->due);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
   }
   /* There may be room for the request itself, though not for whole pages. */
   if (status == megcoreErrorMemoryAllocation && demand->is_last_resort && pool->page != 0) {

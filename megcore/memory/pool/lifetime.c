@@ -7,7 +7,6 @@
 static mc_pool* add_pool(mc_device* device, mc_region_kind kind) {
   mc_pool* pool = mc_alloc(sizeof *pool);
   if (pool == NULL) return NULL;
-  pthread_mutex_init(&pool->lock, NULL);
   pool->device = device;
   pool->kind = kind;
   pool->next = device->account.pools;
@@ -66,27 +65,27 @@ megcoreStatus_t mc_pools_open(mc_device* device) {
 }
 
 static bool try_recycle(mc_pool* pool) {
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const bool is_spare = pool->is_destroyed && !pool->is_draining && pool->heap.ranges == NULL;
   if (is_spare) {
     pool->device->account.other_allocations += pool->allocations;
     pool->device->account.other_frees += pool->frees;
     start_afresh(pool);
   }
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return is_spare;
 }
 
 megcoreStatus_t mc_pool_create(mc_device* device, mc_pool** created) {
-  pthread_mutex_lock(&device->account.growth_lock);
+  mc_lock(&device->account.growth_lock);
   mc_pool* pool = device->account.pools;
   while (pool != NULL && !try_recycle(pool)) pool = pool->next;
   if (pool == NULL && (pool = add_pool(device, MC_REGION_DEVICE)) != NULL) {
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     start_afresh(pool);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
   }
-  pthread_mutex_unlock(&device->account.growth_lock);
+  mc_unlock(&device->account.growth_lock);
   *created = pool;
   return pool != NULL ? megcoreSuccess : mc_fail_host_memory();
 }
@@ -94,17 +93,17 @@ megcoreStatus_t mc_pool_create(mc_device* device, mc_pool** created) {
 static void finish_draining(mc_retired* drain) {
   mc_pool* pool = MC_CONTAINER(drain, mc_pool, drain);
   mc_pool_trim(pool, 0);
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   pool->is_draining = false;
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   mc_device_release(pool->device);
 }
 
 void mc_pool_destroy(mc_pool* pool) {
   if (mc_device_is_barred(pool->device)) return;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   pool->is_destroyed = pool->is_draining = true;
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (mc_thread.in_host_function == 0) mc_pool_trim(pool, 0);
   /* What is left may have been freed on queues that are still busy. */
   mc_device_retain(pool->device);
@@ -115,17 +114,17 @@ void mc_pool_destroy(mc_pool* pool) {
 /* Sheds until `held`, which is the pool's or its device's, is down to `keep`. */
 static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
   mc_pool_poll(pool);
-  pthread_mutex_lock(&pool->device->account.growth_lock);
+  mc_lock(&pool->device->account.growth_lock);
   const size_t before = held->now;
   /* With nothing to keep, the empty slabs of a sleeping pool go too. */
   if (keep == 0 || before > keep) mc_pool_shed(pool, keep == 0 ? SIZE_MAX : before - keep);
   mc_pool_shed_addresses(pool);
   /* The past no longer entitles it to grow back. */
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   pool->heap.peak_used = mc_min(pool->heap.peak_used, mc_max(pool->reserved.now, pool->heap.used));
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (pool->reserved.now == 0) pool->traded = 0;
-  pthread_mutex_unlock(&pool->device->account.growth_lock);
+  mc_unlock(&pool->device->account.growth_lock);
 }
 
 void mc_pool_trim(mc_pool* pool, size_t keep) {
@@ -157,7 +156,7 @@ void mc_pools_at_fork(mc_device* device, mc_fork_phase phase) {
 }
 
 megcoreMemoryStats_t mc_pool_stats(mc_pool* pool) {
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   mc_pool_promote(pool);
   const megcoreMemoryStats_t stats = {.liveBytes = pool->live,
                                       .reservedBytes = pool->reserved.now,
@@ -169,7 +168,7 @@ megcoreMemoryStats_t mc_pool_stats(mc_pool* pool) {
                                       .allocations = pool->allocations,
                                       .failures = pool->failures,
                                       .backendCalls = pool->backend_calls};
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return stats;
 }
 
@@ -200,24 +199,24 @@ megcoreMemoryStats_t mc_pools_stats(mc_device* device) {
 }
 
 void mc_pools_reset_peaks(mc_device* device) {
-  pthread_mutex_lock(&device->account.growth_lock);
+  mc_lock(&device->account.growth_lock);
   for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     pool->peak_live = pool->live;
     clear_meter(&pool->reserved);
     device->account.live[pool->kind].peak = mc_live_now(&device->account.live[pool->kind]);
     clear_meter(&device->account.reserved[pool->kind]);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
   }
-  pthread_mutex_unlock(&device->account.growth_lock);
+  mc_unlock(&device->account.growth_lock);
 }
 
 size_t mc_pools_resident_bytes(mc_device* device) {
   size_t live = mc_live_now(&device->account.live[MC_REGION_DEVICE]);
   for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     if (pool->state != MC_POOL_AWAKE) live -= mc_min(live, pool->live);
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
   }
   return live;
 }

@@ -48,7 +48,7 @@ bool mc_pool_poll(mc_pool* pool) {
   bool promoted = false;
   for (size_t skipped = 0, count = STAMPS_PER_POLL; count == STAMPS_PER_POLL; skipped += count) {
     mc_stamp stamps[STAMPS_PER_POLL];
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     if (skipped == 0) promoted = mc_pool_promote(pool);
     const mc_lane* lane = pool->heap.busy_lanes;
     for (size_t i = 0; i < skipped && lane != NULL; ++i) lane = lane->next_busy;
@@ -56,13 +56,13 @@ bool mc_pool_poll(mc_pool* pool) {
       /* Asking about the newest also brings news of the older ones. */
       stamps[count++] = (mc_stamp){lane->queue, lane->ring.older->sequence};
     }
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
     if (count + skipped == 0) return promoted;
     for (size_t i = 0; i < count; ++i) mc_stamp_wait(stamps[i], 0);
   }
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   promoted |= mc_pool_promote(pool);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return promoted;
 }
 
@@ -123,21 +123,21 @@ static bool take_from_any_lane(request* wanted, bool may_fit_loosely) {
 static megcoreStatus_t attempt_growth(mc_demand* demand) {
   request* wanted = MC_CONTAINER(demand, request, demand);
   mc_pool* pool = demand->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const bool is_served = take_from_any_lane(wanted, false);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (is_served) return megcoreSuccess;
 
   const mc_search search = search_for(wanted);
   mc_claim claim;
   megcoreStatus_t status = mc_pool_grow(demand, &search, &claim);
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   if (status == megcoreSuccess) {
     status = use_claim(wanted, claim);
   } else if (status == megcoreErrorMemoryAllocation && take_from_any_lane(wanted, true)) {
     status = megcoreSuccess;
   }
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   return status;
 }
 
@@ -153,7 +153,7 @@ static __attribute__((noinline)) megcoreStatus_t allocate_slowly(mc_pool* pool, 
                     .queue = queue,
                     .padded = padded};
   const bool is_served = padded <= pool->largest && take_from_any_lane(&wanted, false);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (!is_served) {
     mc_releases_collect(pool->device);
     mc_pool_poll(pool);
@@ -166,10 +166,10 @@ static __attribute__((noinline)) megcoreStatus_t allocate_slowly(mc_pool* pool, 
 }
 
 megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_queue* queue, size_t size, void** address) {
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   char* taken = mc_pool_hit(pool, queue, size);
   if (taken == NULL) return allocate_slowly(pool, queue, size, mc_pool_padded(pool, size), address);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   *address = taken;
   return megcoreSuccess;
 }
@@ -184,7 +184,7 @@ static void end_return(mc_pool* pool) {
   mc_device* device = pool->device;
   const bool is_unwanted = pool->is_destroyed || device->handles == 0;
   mc_device_retain(device);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (is_unwanted) mc_pool_trim(pool, 0);
   mc_device_release(device);
 }
@@ -192,7 +192,7 @@ static void end_return(mc_pool* pool) {
 static void return_block(mc_retired* retired) {
   mc_block* block = MC_CONTAINER(retired, mc_block, retired);
   mc_pool* pool = block->range->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   mc_heap_give(&pool->heap, block, mc_due_now(&pool->heap));
   end_return(pool);
 }
@@ -201,7 +201,7 @@ static void return_slots(mc_retired* retired) {
   mc_slab* slab = MC_CONTAINER(retired, mc_slab, retired);
   const mc_range* range = slab->block->range;
   mc_pool* pool = range->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   const bool has_more = mc_slab_finish_retiring(&pool->heap, slab);
   end_return(pool);
   if (has_more) retire(retired, range->region, return_slots);
@@ -211,7 +211,7 @@ static void return_slots(mc_retired* retired) {
 static megcoreStatus_t refuse_free(mc_range* range, const char* address) {
   mc_pool_entry entry;
   const bool found = mc_range_find(range, address, &entry);
-  pthread_mutex_unlock(&range->pool->lock);
+  mc_unlock(&range->pool->lock);
   if (found && entry.owner != NULL) {
     return mc_fail(megcoreErrorInvalidArgument, "%p belongs to an arena, which frees it",
                    (const void*)address);
@@ -221,17 +221,17 @@ static megcoreStatus_t refuse_free(mc_range* range, const char* address) {
 
 megcoreStatus_t mc_pool_free(mc_range* range, mc_queue* queue, void* address, const void* owner) {
   mc_pool* pool = range->pool;
-  pthread_mutex_lock(&pool->lock);
+  mc_lock(&pool->lock);
   if (queue != NULL && !pool->is_destroyed &&
       mc_pool_put(range, mc_queue_stamp(queue), address, owner)) {
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
     return megcoreSuccess;
   }
   const mc_record record = mc_range_record(range, address, owner);
   if (record.size == 0) return refuse_free(range, address);
   mc_block* block = mc_pool_end_life(pool, queue, address, record);
   const bool slab_sets_out = block == NULL && mc_slab_retire(record.slab, record.index);
-  pthread_mutex_unlock(&pool->lock);
+  mc_unlock(&pool->lock);
   if (block != NULL) retire(&block->retired, range->region, return_block);
   if (slab_sets_out) retire(&record.slab->retired, range->region, return_slots);
   return megcoreSuccess;

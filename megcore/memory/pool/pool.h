@@ -14,7 +14,7 @@ typedef enum {
 } mc_pool_state;
 
 typedef struct mc_pool {
-  pthread_mutex_t lock;
+  mc_mutex lock;
   mc_pool_state state;
   bool is_destroyed; /* it lives on for its allocations */
   bool is_draining;  /* `drain` is on its way */

@@ -68,9 +68,9 @@ static megcoreStatus_t check_hope(const mc_demand* demand) {
   if (demand->kind != MC_REGION_DEVICE) return megcoreSuccess;
   const char* bound = NULL;
   if (demand->pool != NULL && demand->pool->limit != 0 && !demand->is_live_already) {
-    pthread_mutex_lock(&demand->pool->lock);
+    mc_lock(&demand->pool->lock);
     if (mc_excess(demand->pool->live, demand->size, demand->pool->limit)) bound = "pool's limit";
-    pthread_mutex_unlock(&demand->pool->lock);
+    mc_unlock(&demand->pool->lock);
   }
   /* A pool that sleeps has live allocations with no memory behind them. */
   const size_t live = mc_pools_resident_bytes(device);
@@ -84,8 +84,8 @@ static megcoreStatus_t check_hope(const mc_demand* demand) {
 }
 
 static megcoreStatus_t attempt_and_shed(mc_demand* demand) {
-  pthread_mutex_t* lock = &demand->device->account.growth_lock;
-  pthread_mutex_lock(lock);
+  mc_mutex* lock = &demand->device->account.growth_lock;
+  mc_lock(lock);
   megcoreStatus_t status = megcoreSuccess;
   size_t bytes = demand->size;
   for (int round = 0; round < MAX_SHEDDING_ROUNDS; ++round) {
@@ -94,7 +94,7 @@ static megcoreStatus_t attempt_and_shed(mc_demand* demand) {
     if (status != megcoreErrorMemoryAllocation || shed_any(demand, bytes) == 0) break;
     bytes = mc_min(bytes, MC_MAX_POOLED) * 2;
   }
-  pthread_mutex_unlock(lock);
+  mc_unlock(lock);
   return status;
 }
 
@@ -114,14 +114,14 @@ static backlog survey(const mc_demand* demand) {
                    .sources = (size_t)(near > 0) + (far > 0) + (under_way > 0)};
   for (mc_pool* pool = demand->device->account.pools; pool != NULL; pool = pool->next) {
     if (!can_help(demand, pool)) continue;
-    pthread_mutex_lock(&pool->lock);
+    mc_lock(&pool->lock);
     found.items += pool->heap.hazards;
     for (const mc_lane* lane = pool->heap.busy_lanes; lane != NULL; lane = lane->next_busy) {
       if (lane->ring.newer == &lane->ring) continue;
       found.stamp = mc_hazard_stamp(lane->ring.newer);
       ++found.sources;
     }
-    pthread_mutex_unlock(&pool->lock);
+    mc_unlock(&pool->lock);
   }
   return found;
 }
@@ -164,9 +164,9 @@ static bool drop_staging(mc_device* device) {
 
 /* Another thread may have taken in the last of the backlog before we looked. */
 static bool has_spare(const mc_demand* demand) {
-  pthread_mutex_lock(&demand->device->account.growth_lock);
+  mc_lock(&demand->device->account.growth_lock);
   const size_t found = shed_any(demand, demand->size);
-  pthread_mutex_unlock(&demand->device->account.growth_lock);
+  mc_unlock(&demand->device->account.growth_lock);
   return found > 0;
 }
 
@@ -198,11 +198,11 @@ static megcoreStatus_t attempt_patiently(mc_demand* demand) {
 
 static bool ask_hook(const mc_demand* demand) {
   mc_account* account = &demand->device->account;
-  pthread_mutex_t* lock = &account->default_pools[MC_REGION_DEVICE]->lock;
-  pthread_mutex_lock(lock);
+  mc_mutex* lock = &account->default_pools[MC_REGION_DEVICE]->lock;
+  mc_lock(lock);
   const megcoreOutOfMemoryHook_t hook = account->hook;
   void* user = account->hook_user;
-  pthread_mutex_unlock(lock);
+  mc_unlock(lock);
   if (hook == NULL || in_hook || demand->kind != MC_REGION_DEVICE) return false;
   /* The hook's own calls may overwrite the thread's text. */
   char cause[MC_MESSAGE_SIZE];

@@ -56,7 +56,7 @@ typedef struct {
 
   /* Held while memory is taken from the backend or a pool gives it back, and never while waiting
    * for queued work. No host function takes it. Pools' locks nest inside. */
-  pthread_mutex_t growth_lock;
+  mc_mutex growth_lock;
   megcoreOutOfMemoryHook_t hook; /* under the default pool's lock */
   void* hook_user;
 } mc_account;

@@ -4,7 +4,7 @@
 #include "megcore/device/device.h"
 
 /* The index is an AVL tree. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mc_mutex lock;
 static mc_region* root;
 static _Atomic uint64_t removals;
 
@@ -86,9 +86,9 @@ static mc_region* search(const void* address) {
 
 void mc_regions_insert(mc_region* region) {
   region->children[0] = region->children[1] = NULL;
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   root = insert(root, region);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 static void remove_locked(const mc_region* region) {
@@ -97,9 +97,9 @@ static void remove_locked(const mc_region* region) {
 }
 
 void mc_regions_remove(mc_region* region) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   remove_locked(region);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 static inline mc_region* find_recent(const void* address) {
@@ -112,7 +112,7 @@ static inline mc_region* find_recent(const void* address) {
 }
 
 static __attribute__((noinline)) mc_region* find_and_remember(const void* address, bool if_pooled) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   mc_region* region = search(address);
   if (region != NULL && if_pooled && region->range == NULL) region = NULL;
   if (region != NULL) {
@@ -120,7 +120,7 @@ static __attribute__((noinline)) mc_region* find_and_remember(const void* addres
     recent.hits[0] = (struct hit){(uintptr_t)region->base, region->size, region};
     recent.removals = removals;
   }
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return region;
 }
 
@@ -164,17 +164,17 @@ static void walk(const mc_region* node, void (*visit)(const mc_region*, void*), 
 }
 
 void mc_regions_visit(void (*visit)(const mc_region* region, void* context), void* context) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   walk(root, visit, context);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
 }
 
 megcoreStatus_t mc_regions_take(const mc_device* device, const void* address, mc_region** region) {
-  pthread_mutex_lock(&lock);
+  mc_lock(&lock);
   *region = search(address);
   const megcoreStatus_t status = check_start(*region, device, address);
   if (status == megcoreSuccess) remove_locked(*region);
-  pthread_mutex_unlock(&lock);
+  mc_unlock(&lock);
   return status;
 }
 

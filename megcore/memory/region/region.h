@@ -7,6 +7,7 @@
 
 #include <megcore_cdefs.h>
 
+#include "megcore/base/index.h"
 #include "megcore/base/process.h"
 
 struct mc_device;
@@ -57,8 +58,6 @@ typedef struct mc_region {
   struct mc_region* children[2];
   int height;
 } mc_region;
-
-#define MC_CONTAINER(pointer, type, member) ((type*)((char*)(pointer)-offsetof(type, member)))
 
 /* For the region, or a piece of it. */
 static inline mc_retired mc_region_retired(const mc_region* region, void (*finish)(mc_retired*)) {

@@ -64,11 +64,11 @@ static void give_back_now(mc_region* region) {
 static void* reap(void* argument) {
   mc_release_list* list = argument;
   for (;;) {
-    pthread_mutex_lock(&list->lock);
+    mc_lock(&list->lock);
     mc_region* region = list->to_reap;
     if (region != NULL) list->to_reap = region->next;
     list->has_reaper = region != NULL;
-    pthread_mutex_unlock(&list->lock);
+    mc_unlock(&list->lock);
     if (region == NULL) return NULL;
     give_back_now(region);
   }
@@ -77,19 +77,18 @@ static void* reap(void* argument) {
 /* For a backend whose free may wait for other work. The thread lasts as long as it has work. */
 static void hand_to_reaper(mc_region* region) {
   mc_release_list* list = &region->device->releases;
-  pthread_mutex_lock(&list->lock);
+  mc_lock(&list->lock);
   region->next = list->to_reap;
   list->to_reap = region;
   const bool has_reaper = list->has_reaper;
   list->has_reaper = true;
-  pthread_mutex_unlock(&list->lock);
+  mc_unlock(&list->lock);
   if (has_reaper) return;
-  pthread_t thread;
-  if (mc_thread_start(&thread, "megcore-free", reap, list) != 0) {
+  if (mc_spawn("megcore-free", reap, list, NULL) != megcoreSuccess) {
     reap(list);
     return;
   }
-  pthread_detach(thread);
+
   const int64_t deadline = mc_now() + REAPER_GRACE_NS;
   for (int64_t nap = 0; list->has_reaper && mc_now() < deadline;) mc_nap(&nap, deadline);
 }
@@ -118,12 +117,12 @@ static bool postpone(mc_retired* retired, mc_release_stamp* stamps) {
   for (const mc_release_stamp* each = stamps; each; each = each->next) mc_stamp_pin(each->stamp);
   mc_release_list* list = &retired->device->releases;
   mc_release_chain* chain = &list->chains[retired->kind][retired->used_elsewhere];
-  pthread_mutex_lock(&list->lock);
+  mc_lock(&list->lock);
   *(chain->last != NULL ? &chain->last->next : &chain->first) = added;
   chain->last = added;
   ++chain->length;
   ++list->waiting;
-  pthread_mutex_unlock(&list->lock);
+  mc_unlock(&list->lock);
   return true;
 }
 
@@ -202,7 +201,7 @@ void mc_releases_wait_for_work(mc_device* device, bool used_elsewhere) {
 /* Finishes the oldest if it is safe by the deadline. */
 static bool collect_first(mc_release_list* list, mc_release_chain* chain, int64_t deadline) {
   for (;;) {
-    pthread_mutex_lock(&list->lock);
+    mc_lock(&list->lock);
     pending_release* first = chain->first;
     while (first != NULL && first->stamps != NULL && mc_stamp_reached(first->stamps->stamp)) {
       free_first_stamp(&first->stamps);
@@ -215,7 +214,7 @@ static bool collect_first(mc_release_list* list, mc_release_chain* chain, int64_
       --chain->length;
       --list->waiting;
     }
-    pthread_mutex_unlock(&list->lock);
+    mc_unlock(&list->lock);
     if (first == NULL) return false;
     if (awaited.queue == NULL) {
       finish(first->retired);

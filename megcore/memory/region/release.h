@@ -3,8 +3,7 @@
 #ifndef MEGCORE_MEMORY_REGION_RELEASE_H_
 #define MEGCORE_MEMORY_REGION_RELEASE_H_
 
-#include <pthread.h>
-
+#include "megcore/base/lock.h"
 #include "megcore/memory/region/region.h"
 
 /* Entries that the same queues can reach, oldest first, so later ones wait for at least as much. */
@@ -15,7 +14,7 @@ typedef struct {
 } mc_release_chain;
 
 typedef struct {
-  pthread_mutex_t lock;          /* no other is taken under it */
+  mc_mutex lock;                 /* no other is taken under it */
   mc_release_chain chains[2][2]; /* by mc_region_kind, and by used_elsewhere */
   mc_region* to_reap;            /* safe, and waiting for the thread that calls a blocking free */
   _Atomic bool has_reaper;

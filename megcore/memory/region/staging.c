@@ -28,9 +28,9 @@ static megcoreStatus_t create(mc_device* device, mc_region_kind kind, mc_region*
   if (kind == MC_REGION_PINNED) return mc_backing_create(device, kind, MC_STAGING_BYTES, buffer);
   /* Whoever holds the lock may be in a slow call, so it is taken only if there is a limit. */
   if (device->account.limit == 0) return create_counted(device, buffer);
-  pthread_mutex_lock(&device->account.growth_lock);
+  mc_lock(&device->account.growth_lock);
   const megcoreStatus_t status = create_counted(device, buffer);
-  pthread_mutex_unlock(&device->account.growth_lock);
+  mc_unlock(&device->account.growth_lock);
   return status;
 }
 

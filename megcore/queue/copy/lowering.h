@@ -66,12 +66,12 @@ static inline size_t mc_divide_up(size_t n, size_t divisor) {
 /* Around each blocking slot that copies or fills. */
 static inline megcoreStatus_t mc_take_turn(mc_device* device) {
   if (mc_device_is_barred(device)) return mc_fail_barred(device->barred);
-  if (!mc_device_has(device, megcoreLimitConcurrent)) pthread_mutex_lock(&device->turn_lock);
+  if (!mc_device_has(device, megcoreLimitConcurrent)) mc_lock(&device->turn_lock);
   return megcoreSuccess;
 }
 
 static inline void mc_end_turn(mc_device* device) {
-  if (!mc_device_has(device, megcoreLimitConcurrent)) pthread_mutex_unlock(&device->turn_lock);
+  if (!mc_device_has(device, megcoreLimitConcurrent)) mc_unlock(&device->turn_lock);
 }
 
 /* What alignment limits apply to: the address, or the offset where allocations are opaque. */

@@ -47,13 +47,13 @@ static megcoreStatus_t copy_through_scratch(const mc_job* step, const mc_means* 
 static megcoreStatus_t upload_span(const mc_steps* steps, const mc_means* means) {
   mc_device* device = steps->drain.dst.device;
   const mc_job read = mc_job_reversed(&steps->drain);
-  pthread_mutex_lock(&device->edge_lock);
+  mc_lock(&device->edge_lock);
   megcoreStatus_t status = copy_straight(&read, means);
   if (status == megcoreSuccess) {
     copy_on_host(&steps->fill, NULL);
     status = copy_straight(&steps->drain, means);
   }
-  pthread_mutex_unlock(&device->edge_lock);
+  mc_unlock(&device->edge_lock);
   return status;
 }
 

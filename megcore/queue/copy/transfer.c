@@ -62,7 +62,7 @@ static megcoreStatus_t move_edge(channel via, bool upload, megcoreNativeMemory_t
   const size_t granule = via.device->limits.copyGranularity;
   const size_t skipped = memory.offset & (granule - 1);
   memory.offset -= skipped;
-  pthread_mutex_lock(&via.device->edge_lock);
+  mc_lock(&via.device->edge_lock);
   megcoreStatus_t status = move_directly(via, false, memory, staging, granule);
   if (status == megcoreSuccess && upload) {
     memcpy(staging + skipped, host, size);
@@ -70,7 +70,7 @@ static megcoreStatus_t move_edge(channel via, bool upload, megcoreNativeMemory_t
   } else if (status == megcoreSuccess) {
     memcpy(host, staging + skipped, size);
   }
-  pthread_mutex_unlock(&via.device->edge_lock);
+  mc_unlock(&via.device->edge_lock);
   return status;
 }
 

@@ -1,0 +1,72 @@
+/* A doubly linked list whose links live inside its items. Zeroed, it is empty. */
+#ifndef MEGCORE_BASE_LIST_H_
+#define MEGCORE_BASE_LIST_H_
+
+#include <stddef.h>
+
+typedef struct mc_link {
+  struct mc_link* next;     /* null at the end */
+  struct mc_link* previous; /* the first one's leads to the last, so a list takes one word */
+} mc_link;
+
+typedef struct {
+  mc_link* first;
+} mc_list;
+
+static inline void* mc_container(const void* member, size_t offset) {
+  return member != NULL ? (char*)member - offset : NULL;
+}
+
+/* The struct around a member. Null gives null. */
+#define MC_CONTAINER(pointer, type, member) ((type*)mc_container(pointer, offsetof(type, member)))
+
+static inline mc_link* mc_list_last(const mc_list* list) {
+  return list->first != NULL ? list->first->previous : NULL;
+}
+
+/* Null for the first. */
+static inline mc_link* mc_list_before(const mc_list* list, const mc_link* link) {
+  return link != list->first ? link->previous : NULL;
+}
+
+static inline void mc_list_prepend(mc_list* list, mc_link* added) {
+  mc_link* first = list->first;
+  *added = (mc_link){first, first != NULL ? first->previous : added};
+  if (first != NULL) first->previous = added;
+  list->first = added;
+}
+
+/* At the front if `before` is null. */
+static inline void mc_list_insert(mc_list* list, mc_link* before, mc_link* added) {
+  if (before == NULL) {
+    mc_list_prepend(list, added);
+    return;
+  }
+  *added = (mc_link){before->next, before};
+  (before->next != NULL ? before->next : list->first)->previous = added;
+  before->next = added;
+}
+
+static inline void mc_list_append(mc_list* list, mc_link* added) {
+  mc_list_insert(list, mc_list_last(list), added);
+}
+
+/* Leaves the link itself as it is, so a loop can go on from it. */
+static inline void mc_list_remove(mc_list* list, const mc_link* link) {
+  if (link == list->first) {
+    list->first = link->next;
+    if (link->next != NULL) link->next->previous = link->previous;
+  } else {
+    link->previous->next = link->next;
+    (link->next != NULL ? link->next : list->first)->previous = link->previous;
+  }
+}
+
+/* Removes the first, if there is one. */
+static inline mc_link* mc_list_pop(mc_list* list) {
+  mc_link* first = list->first;
+  if (first != NULL) mc_list_remove(list, first);
+  return first;
+}
+
+#endif

@@ -1,0 +1,36 @@
+#include "megcore/base/threads.h"
+
+#include <string.h>
+
+#include "megcore/base/numbers.h"
+
+/* A nap is this share of the time waited so far, which bounds what polling adds to a wait. */
+enum { NAP_SHARE = 8, SHORTEST_NAP_NS = 10000, LONGEST_NAP_NS = 1000000 };
+
+megcoreStatus_t mc_spawn(const char* name, void* (*body)(void*), void* argument,
+                         pthread_t* joinable) {
+  pthread_t thread;
+  const int error = mc_thread_start(joinable != NULL ? joinable : &thread, name, body, argument);
+  if (error != 0) {
+    return mc_fail(megcoreErrorResourceLimit, "cannot start the thread %s: %s", name,
+                   strerror(error));
+  }
+  if (joinable == NULL) pthread_detach(thread);
+  return megcoreSuccess;
+}
+
+int64_t mc_next_poll(int64_t since) {
+  const int64_t now = mc_now();
+  const size_t nap = (size_t)(now - since) / NAP_SHARE;
+  return now + (int64_t)mc_min(mc_max(nap, SHORTEST_NAP_NS), LONGEST_NAP_NS);
+}
+
+megcoreStatus_t mc_deadline_after(int64_t timeout, int64_t* deadline) {
+  if (timeout < -1) {
+    return mc_fail(megcoreErrorInvalidArgument,
+                   "`timeoutNs` is %lld; use 0 to poll, or -1 for no limit", (long long)timeout);
+  }
+  const int64_t now = timeout > 0 ? mc_now() : 0;
+  *deadline = timeout < 0 || timeout > MC_FOREVER - now ? MC_FOREVER : now + timeout;
+  return megcoreSuccess;
+}
