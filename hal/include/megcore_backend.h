@@ -1,5 +1,5 @@
-/* The contract between the core and a backend. Six blocking functions make a complete one; every
- * other slot belongs to an optional group, which is filled in whole or left null.
+/* The contract between the core and a backend. Six blocking functions make a complete one, and all
+ * that they need comes first, down to the line "Optional from here on".
  *
  * The core has checked all arguments, never passes a size of 0, and stays within the limits that
  * `open` reported. It calls from any thread and from several at once, except where a slot says
@@ -11,9 +11,8 @@
 #ifndef MEGCORE_BACKEND_H_
 #define MEGCORE_BACKEND_H_
 
+#include "megcore_backend_types.h" /* for the optional part */
 #include "megcore_cdefs.h"
-#include "megcore_memory_types.h"
-#include "megcore_stream_types.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,87 +31,19 @@ typedef struct {
       __attribute__((format(printf, 2, 3)));
 } megcoreBackendServices_t;
 
-typedef enum {
-  megcoreOptionNumber = 0, /* seed=7 */
-  megcoreOptionSize = 1,   /* memory=1.5GiB */
-  megcoreOptionSwitch = 2, /* opaque, opaque=on, opaque=off */
-  megcoreOptionForce32Bit = 0x7fffffff
-} megcoreOptionType_t;
-
-/* An option that a spec may set. The core parses and checks it. */
-typedef struct {
-  const char* name; /* lower case */
-  megcoreOptionType_t type;
-  uint64_t defaultValue;
-} megcoreBackendOption_t;
-
-#define MEGCORE_BACKEND_MAX_OPTIONS 128
-
-/* Bits of megcoreBackendLimits_t.flags. */
-enum {
-  /* Allocations are handles, not addresses. The core invents addresses for users. */
-  megcoreLimitOpaque = 1 << 0,
-  /* Device memory is ordinary host memory, so any address will do on either side of a copy. */
-  megcoreLimitHostMemory = 1 << 1,
-  /* `copy` and `fill` may run on several threads at once. Otherwise the core takes turns. */
-  megcoreLimitConcurrent = 1 << 2,
-  /* The host side of `copy` must come from `allocateHost`. The core stages the rest. */
-  megcoreLimitPinnedOnly = 1 << 3,
-  /* No copies within the device. The core goes through the host. */
-  megcoreLimitNoDeviceCopy = 1 << 4,
-  /* Directions that `enqueueCopy` does not take. The core drains the queue and calls `copy`. */
-  megcoreLimitBlockingUpload = 1 << 5,
-  megcoreLimitBlockingDownload = 1 << 6,
-  megcoreLimitBlockingDeviceCopy = 1 << 7,
-  /* `free` and `freeHost` may wait for all work of the device. The core calls them from a thread of
-   * its own, so that megcoreFree does not. */
-  megcoreLimitBlockingFree = 1 << 8
-};
-
-/* The optional groups, as bits of megcoreBackendLimits_t.missingGroups. */
-enum {
-  megcoreGroupPinned = 1 << 0,
-  megcoreGroupFill = 1 << 1,
-  megcoreGroupQueues = 1 << 2,
-  megcoreGroupQueuedFill = 1 << 3,
-  megcoreGroupHostFunctions = 1 << 4,
-  megcoreGroupTiming = 1 << 5,
-  megcoreGroupNative = 1 << 6,
-  megcoreGroupPeers = 1 << 7,
-  megcoreGroupPages = 1 << 8,
-  megcoreGroupCopy2D = 1 << 9,
-  megcoreGroupBatch = 1 << 10,
-  megcoreGroupStrided = 1 << 11,
-  megcoreGroupValues = 1 << 12,
-  megcoreGroupReduce = 1 << 13,
-  megcoreGroupCache = 1 << 14,
-  megcoreGroupOptions = 1 << 15,
-  megcoreGroupRegistration = 1 << 16,
-  megcoreGroupMappings = 1 << 17,
-  megcoreGroupSharing = 1 << 18
-};
-
-/* The ways in which a 2D copy or a batch can be asked for, as bits. */
-enum {
-  megcoreWayUpload = 1 << 0, /* these three block */
-  megcoreWayDownload = 1 << 1,
-  megcoreWayDeviceCopy = 1 << 2,
-  megcoreWayQueuedUpload = 1 << 3,
-  megcoreWayQueuedDownload = 1 << 4,
-  megcoreWayQueuedDeviceCopy = 1 << 5
-};
-
 /* What one device can do. The core works around each limit. Alignments and granularities are powers
  * of two, and 0 means that there is no such limit. */
 typedef struct {
   size_t structSize;
-  uint32_t flags;
+  uint32_t flags;         /* megcoreLimit bits; see megcore_backend_types.h */
   uint32_t missingGroups; /* in the table, but not on this device or this version of its runtime */
   size_t alignment;       /* of every allocation, and so of every piece the core cuts from one */
   size_t tailPadding;     /* bytes that kernels may touch behind such a piece */
   size_t maxAllocation;
   size_t maxCopy;         /* bytes in one copy or fill */
   size_t copyGranularity; /* device offsets and sizes of all copies and fills; at most 4096 */
+
+  /* The rest are limits of optional groups. */
   size_t queuedAlignment; /* both addresses (offsets, if opaque) of queued copies and fills */
   size_t eventBudget;     /* events that the core may hold at once */
   size_t pageSize;        /* the unit of the pages group */
@@ -128,17 +59,6 @@ typedef struct {
   uint64_t processId;     /* this process as the runtime knows it, if sharing needs that */
 } megcoreBackendLimits_t;
 
-/* Facts for users. Leave zero what the runtime does not tell. */
-typedef struct {
-  size_t structSize;
-  char name[128];
-  char busId[32];
-  size_t cores;
-  size_t cacheBytes; /* the last level */
-  size_t freeBytes;
-  size_t totalBytes;
-} megcoreBackendProperties_t;
-
 /* `kind` is the true direction, and neither Default nor HostToHost. The ranges do not overlap. */
 typedef struct {
   megcoreNativeMemory_t dst;
@@ -147,97 +67,13 @@ typedef struct {
   megcoreMemcpyKind_t kind;
 } megcoreBackendCopy_t;
 
-/* `height` rows, at least 2. `first` is the first of them, and neither pitch is below its size.
- * No row overlaps another, but the two sides may interleave. copyGranularity and queuedAlignment
- * cover the pitches too, and maxCopy the sum of the rows. */
-typedef struct {
-  megcoreBackendCopy_t first;
-  size_t height;
-  size_t dstPitch;
-  size_t srcPitch;
-} megcoreBackendCopy2D_t;
+typedef struct megcoreBackend_t megcoreBackend_t;
 
-#define MEGCORE_BACKEND_MAX_AXES 9
+/* The one symbol that a plugin exports. Returns the backend's table, which the core copies. Runs
+ * before any slot, and must not start the vendor's runtime. */
+MEGCORE_API const megcoreBackend_t* megcorePluginEntry(const megcoreBackendServices_t* services);
 
-/* A copy between any two layouts in device memory, prepared for a kernel that moves one unit for
- * each combination of indices. `unit` is 1, 2, 4, 8 or 16 bytes, and divides both addresses
- * (offsets, if opaque) and every stride. Strides are in bytes; the source's may be 0 or negative.
- * Axis 0 has the destination's smallest stride. */
-typedef struct {
-  megcoreNativeMemory_t dst; /* of the unit whose indices are all 0 */
-  megcoreNativeMemory_t src;
-  size_t unit;
-  size_t units; /* the product of `shape` */
-  size_t rank;  /* at least 1 */
-  size_t shape[MEGCORE_BACKEND_MAX_AXES];
-  ptrdiff_t dstStrides[MEGCORE_BACKEND_MAX_AXES];
-  ptrdiff_t srcStrides[MEGCORE_BACKEND_MAX_AXES];
-  int transposes; /* the source is closer packed along axis 1 than along 0, so tiles pay */
-  int foreign;    /* a side is memory that megcore did not allocate */
-} megcoreBackendStrided_t;
-
-/* `dst` is device memory. `size` is a multiple of patternSize. So is the address, except with
- * megcoreLimitHostMemory. */
-typedef struct {
-  megcoreNativeMemory_t dst;
-  size_t size;
-  size_t patternSize;
-  unsigned char pattern[16];
-} megcoreBackendFill_t;
-
-/* A word of 64 bits, at a multiple of 8. */
-typedef struct {
-  megcoreNativeMemory_t word;
-  uint64_t value;
-  megcoreWaitCondition_t condition; /* of a wait */
-  int onHost;                       /* the word is pinned, and not device memory */
-} megcoreBackendValue_t;
-
-/* Both ranges are the device's own memory, hold whole, aligned elements, and do not overlap. */
-typedef struct {
-  megcoreNativeMemory_t dst;
-  megcoreNativeMemory_t src;
-  size_t size;
-  megcoreElementType_t type;
-  megcoreReduction_t reduction;
-} megcoreBackendReduce_t;
-
-/* What the runtime knows of an address. Arrives as for one that it does not know. */
-typedef struct {
-  size_t structSize;
-  megcorePointerKind_t kind;
-  int ordinal; /* of its device, or -1 */
-  void* base;
-  size_t size;
-  void* deviceAddress; /* of that very byte */
-} megcoreBackendPointer_t;
-
-/* Physical memory on its way to another process. The core carries both fields across, and closes
- * the descriptor (-1 for none) on each side. */
-typedef struct {
-  int descriptor;
-  uint64_t number;
-} megcoreBackendShare_t;
-
-/* The core's threads, lent for the length of a blocking call. `run` returns when all `count` items
- * are done. The caller takes part, and does them all if no other thread is free. */
-typedef struct megcoreParallel {
-  size_t threads;
-  void (*run)(const struct megcoreParallel* self, megcoreParallelFunction_t function, void* user,
-              size_t count);
-} megcoreParallel_t;
-
-/* `status` is megcoreSuccess, or a failure of the queue's earlier work that the runtime knows of.
- * In that case call services->fail first, on the callback's thread. */
-typedef void (*megcoreBackendCallback_t)(void* user, megcoreStatus_t status);
-
-/* Bits of megcoreBackend_t.flags. */
-enum {
-  /* A forked child may open devices although its parent has used this backend. */
-  megcoreBackendSurvivesFork = 1 << 0
-};
-
-typedef struct {
+struct megcoreBackend_t {
   size_t structSize;
   uint32_t abi; /* MEGCORE_BACKEND_ABI */
   uint32_t flags;
@@ -259,19 +95,28 @@ typedef struct {
   megcoreStatus_t (*allocate)(void* device, size_t size, void** allocation);
   /* No queued work uses the memory any more. `size` is the one given to `allocate`. */
   void (*free)(void* device, void* allocation, size_t size);
-  /* The bytes are in place on return, for every queue. Must not wait for any queue's work. */
+  /* The bytes are in place on return, for every queue. Must not wait for any queue's work.
+   * `parallel` lends threads, and may be ignored. */
   megcoreStatus_t (*copy)(void* device, const megcoreBackendCopy_t* copy,
                           const megcoreParallel_t* parallel);
 
-  /* Optional, each by itself. */
+  /* ==== Optional from here on ====
+   *
+   * A group of slots is filled in whole or left null. One device may do without a group of the
+   * table, through missingGroups, and so without the groups that need it. A slot's
+   * `queue` is never null, except where its comment says what that asks for. */
+
+  /* ---- The device. Each slot is optional by itself. ---- */
 
   megcoreStatus_t (*describe)(void* device, megcoreBackendProperties_t* properties);
   /* Makes the device the calling thread's current one in the vendor's runtime, and leaves it so. */
   megcoreStatus_t (*activate)(void* device);
   /* The ordinal of the calling thread's current device, or 0 if it has none. */
   int (*current)(void);
-  /* Having this slot says that memory which megcore did not allocate is welcome in copies, fills
-   * and kernels; it arrives with offset 0. Called only to infer a copy's direction. */
+  /* Foreign memory is device memory that megcore did not allocate. Fill in this slot only if
+   * copies, fills and kernels can take it: without the slot the core refuses it, and with the slot
+   * it arrives with offset 0. The call says whether an address is on the device, and is made only
+   * where the core must infer that, as for a copy's direction. Not for opaque devices. */
   megcoreStatus_t (*identify)(void* device, const void* address, int* onDevice);
   /* The address at which a kernel that runs on the host (there is no native group) finds `memory`,
    * if that differs from the one users see. */
@@ -279,6 +124,8 @@ typedef struct {
   /* A table of functions outside this contract, or null. `name` comes without the backend's prefix.
    * May be called before `count`. */
   const void* (*extension)(const char* name);
+
+  /* ---- Pinned memory and fills ---- */
 
   /* megcoreGroupPinned: host memory that queued copies can use. `token` is the backend's own. */
 
@@ -289,6 +136,8 @@ typedef struct {
 
   megcoreStatus_t (*fill)(void* device, const megcoreBackendFill_t* fill,
                           const megcoreParallel_t* parallel);
+
+  /* ---- Queues ---- */
 
   /* megcoreGroupQueues. A queue runs its work in order, and finishes it with no further call.
    * Slots that put work on a queue do not wait for it. One thread may record an event or enqueue a
@@ -344,6 +193,8 @@ typedef struct {
   megcoreStatus_t (*enter)(void* device, void* queue, megcoreStatus_t (*function)(void* user),
                            void* user);
 
+  /* ---- Peers and pages ---- */
+
   /* megcoreGroupPeers. After success, either side of a copy within `device` may lie on `peer`, an
    * open device of this backend. Returns megcoreErrorUnsupported if the two are not linked. May be
    * called again for the same pair. */
@@ -361,9 +212,12 @@ typedef struct {
   /* Any run of committed pages, however they were committed. No queued work uses them. */
   void (*decommit)(void* device, megcoreNativeMemory_t pages, size_t size);
 
-  /* Each of the next three is a group by itself. With a null `queue` it follows the rules and
-   * limits of `copy`, and otherwise those of `enqueueCopy`. Bytes between the pieces are not
-   * written. One that returns megcoreErrorUnsupported makes the core copy in another way. */
+  /* ---- Copies in pieces ----
+   *
+   * Each slot is a group by itself, and is both a blocking and a queued call. A null `queue` asks
+   * for the blocking one, under the rules and limits of `copy`; otherwise those of `enqueueCopy`
+   * hold. Bytes between the pieces are not written. A slot that returns megcoreErrorUnsupported
+   * makes the core copy in another way. */
 
   /* megcoreGroupCopy2D. No side lies on a peer. */
   megcoreStatus_t (*copy2D)(void* device, void* queue, const megcoreBackendCopy2D_t* copy);
@@ -375,23 +229,28 @@ typedef struct {
    * applies. */
   megcoreStatus_t (*copyStrided)(void* device, void* queue, const megcoreBackendStrided_t* copy);
 
-  /* The next three groups do what megcore_stream.h defines, under none of the limits on copies. A
-   * slot that was given a queue may decline, with megcoreErrorUnsupported and nothing queued: the
-   * core then refuses a wait, and does anything else in another way. */
+  /* ---- Stream operations ----
+   *
+   * These groups do what megcore_stream.h defines, under none of the limits on copies. A slot that
+   * was given a queue may decline, with megcoreErrorUnsupported and nothing queued: the core then
+   * refuses a wait, and does anything else in another way. A null `queue` asks for a blocking call,
+   * as above, and only writeValue and controlCache get one. */
 
-  /* megcoreGroupValues. Needs queues. With a null `queue` the word is device memory, and is written
-   * on return although a queue waits for it: that is how the core releases a failed queue. */
+  /* megcoreGroupValues. Needs queues. The blocking write is how the core releases a failed queue:
+   * the word is device memory, and must be written on return although a queue waits for it. */
   megcoreStatus_t (*writeValue)(void* device, void* queue, const megcoreBackendValue_t* value);
   megcoreStatus_t (*enqueueValueWait)(void* device, void* queue,
                                       const megcoreBackendValue_t* value);
   /* megcoreGroupReduce. Needs queues. */
   megcoreStatus_t (*enqueueReduce)(void* device, void* queue, const megcoreBackendReduce_t* reduce);
-  /* megcoreGroupCache, on device memory. An action that the device lacks succeeds. With a null
-   * `queue`, as after declining, the work before it has finished and it acts at once. */
+  /* megcoreGroupCache, on device memory. An action that the device lacks succeeds. The blocking
+   * call acts at once, and the work before it has finished. It also follows a declined one. */
   megcoreStatus_t (*controlCache)(void* device, void* queue, megcoreNativeMemory_t memory,
                                   size_t size, megcoreCacheAction_t action);
 
-  /* Optional, each by itself. Not for opaque devices. */
+  /* ---- Special memory ---- */
+
+  /* These two are optional, each by itself. Not for opaque devices. */
 
   /* Tells more than `identify`, for megcoreGetPointerInfo. */
   megcoreStatus_t (*locate)(void* device, const void* address, megcoreBackendPointer_t* found);
@@ -436,14 +295,20 @@ typedef struct {
   /* Never in the exporter's own process. */
   megcoreStatus_t (*importPhysical)(void* device, const megcoreBackendShare_t* share, size_t size,
                                     void** physical);
-} megcoreBackend_t;
+};
 
-/* Returns the backend's table, which the core copies. Runs before any slot, and must not start the
- * vendor's runtime. */
+/* `height` rows, at least 2. `first` is the first of them, and neither pitch is below its size.
+ * No row overlaps another, but the two sides may interleave. copyGranularity and queuedAlignment
+ * cover the pitches too, and maxCopy the sum of the rows. */
+struct megcoreBackendCopy2D_t {
+  megcoreBackendCopy_t first;
+  size_t height;
+  size_t dstPitch;
+  size_t srcPitch;
+};
+
+/* The type of megcorePluginEntry, and of the entry of a backend that is linked into a program. */
 typedef const megcoreBackend_t* (*megcoreBackendEntry_t)(const megcoreBackendServices_t* services);
-
-/* The one symbol that a plugin exports. */
-MEGCORE_API const megcoreBackend_t* megcorePluginEntry(const megcoreBackendServices_t* services);
 
 #ifdef __cplusplus
 }

@@ -219,6 +219,17 @@ mc_plugin(
     deps = ["//hal/include"],
 )
 
+sh_test(
+    name = "contract_header_test",
+    size = "small",
+    srcs = ["contract_header_test.sh"],
+    data = [
+        "//devices/minimal:minimal.c",
+        "//hal/include:files",
+    ],
+    tags = ["native-only"],
+)
+
 mc_cc_test(
     name = "plugin_test",
     srcs = [
