@@ -103,7 +103,7 @@ struct megcoreBackend_t {
   /* ==== Optional from here on ====
    *
    * A group of slots is filled in whole or left null. One device may do without a group of the
-   * table, through missingGroups, and so without the groups that need it. A slot's
+   * table, through missingGroups or `lacks`, and so without the groups that need it. A slot's
    * `queue` is never null, except where its comment says what that asks for. */
 
   /* ---- The device. Each slot is optional by itself. ---- */
@@ -295,6 +295,14 @@ struct megcoreBackend_t {
   /* Never in the exporter's own process. */
   megcoreStatus_t (*importPhysical)(void* device, const megcoreBackendShare_t* share, size_t size,
                                     void** physical);
+
+  /* ---- Groups without a bit in missingGroups ---- */
+
+  /* Optional by itself. Withdraws groups from one device, those with a bit too. After `open`, and
+   * as part of it, the core may ask about any slot of any group: `slot` is its offsetof in this
+   * struct. Nonzero for one slot withdraws its whole group. Return 0 for a slot that you do not
+   * know. */
+  int (*lacks)(void* device, size_t slot);
 };
 
 /* `height` rows, at least 2. `first` is the first of them, and neither pitch is below its size.

@@ -58,7 +58,7 @@ enum {
   megcoreLimitBlockingFree = 1 << 8
 };
 
-/* Bits of megcoreBackendLimits_t.missingGroups. */
+/* Bits of megcoreBackendLimits_t.missingGroups. Other groups have none: `lacks` withdraws those. */
 enum {
   megcoreGroupPinned = 1 << 0,
   megcoreGroupFill = 1 << 1,

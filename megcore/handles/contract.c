@@ -7,96 +7,85 @@
 #include "megcore/base/structs.h"
 #include "megcore/handles/backend.h"
 
-enum {
-  REQUIRED = 0,
-  NEED_QUEUES = megcoreGroupQueuedFill | megcoreGroupHostFunctions | megcoreGroupTiming |
-                megcoreGroupNative | megcoreGroupValues | megcoreGroupReduce,
-  MAX_COPY_GRANULARITY = 4096,
-  ALL_PATTERNS = 1 | 2 | 4 | 8 | 16,
-};
+enum { MAX_COPY_GRANULARITY = 4096, ALL_PATTERNS = 1 | 2 | 4 | 8 | 16 };
 
 typedef struct {
   const char* name;
   size_t offset;
-  uint32_t group;
 } slot_entry;
 
-#define SLOT(name, group) \
-  { #name, offsetof(megcoreBackend_t, name), group }
+typedef struct {
+  uint32_t bit;            /* in missingGroups, or 0 */
+  size_t needs;            /* a slot of the group that this one rests on, or 0 */
+  const slot_entry* slots; /* ends with a null name */
+} group_entry;
 
-static const slot_entry grouped_slots[] = {
-    SLOT(count, REQUIRED),
-    SLOT(open, REQUIRED),
-    SLOT(close, REQUIRED),
-    SLOT(allocate, REQUIRED),
-    SLOT(free, REQUIRED),
-    SLOT(copy, REQUIRED),
-    SLOT(allocateHost, megcoreGroupPinned),
-    SLOT(freeHost, megcoreGroupPinned),
-    SLOT(fill, megcoreGroupFill),
-    SLOT(createQueue, megcoreGroupQueues),
-    SLOT(destroyQueue, megcoreGroupQueues),
-    SLOT(synchronizeQueue, megcoreGroupQueues),
-    SLOT(enqueueCopy, megcoreGroupQueues),
-    SLOT(createEvent, megcoreGroupQueues),
-    SLOT(destroyEvent, megcoreGroupQueues),
-    SLOT(recordEvent, megcoreGroupQueues),
-    SLOT(enqueueWait, megcoreGroupQueues),
-    SLOT(queryEvent, megcoreGroupQueues),
-    SLOT(synchronizeEvent, megcoreGroupQueues),
-    SLOT(enqueueFill, megcoreGroupQueuedFill),
-    SLOT(enqueueCallback, megcoreGroupHostFunctions),
-    SLOT(elapsed, megcoreGroupTiming),
-    SLOT(importQueue, megcoreGroupNative),
-    SLOT(exportQueue, megcoreGroupNative),
-    SLOT(enter, megcoreGroupNative),
-    SLOT(enablePeer, megcoreGroupPeers),
-    SLOT(reserve, megcoreGroupPages),
-    SLOT(unreserve, megcoreGroupPages),
-    SLOT(commit, megcoreGroupPages),
-    SLOT(decommit, megcoreGroupPages),
-    SLOT(copy2D, megcoreGroupCopy2D),
-    SLOT(copyBatch, megcoreGroupBatch),
-    SLOT(copyStrided, megcoreGroupStrided),
-    SLOT(writeValue, megcoreGroupValues),
-    SLOT(enqueueValueWait, megcoreGroupValues),
-    SLOT(enqueueReduce, megcoreGroupReduce),
-    SLOT(controlCache, megcoreGroupCache),
-    SLOT(allocateWith, megcoreGroupOptions),
-    SLOT(registerHost, megcoreGroupRegistration),
-    SLOT(unregisterHost, megcoreGroupRegistration),
-    SLOT(createPhysical, megcoreGroupMappings),
-    SLOT(destroyPhysical, megcoreGroupMappings),
-    SLOT(map, megcoreGroupMappings),
-    SLOT(protect, megcoreGroupMappings),
-    SLOT(unmap, megcoreGroupMappings),
-    SLOT(exportPhysical, megcoreGroupSharing),
-    SLOT(importPhysical, megcoreGroupSharing),
+#define AT(name) offsetof(megcoreBackend_t, name)
+#define SLOT(name) \
+  { #name, AT(name) }
+#define SLOTS(...) ((const slot_entry[]){__VA_ARGS__, {NULL, 0}})
+
+static const slot_entry* const required =
+    SLOTS(SLOT(count), SLOT(open), SLOT(close), SLOT(allocate), SLOT(free), SLOT(copy));
+
+/* Each comes after the one that it needs. */
+static const group_entry groups[] = {
+    {megcoreGroupPinned, 0, SLOTS(SLOT(allocateHost), SLOT(freeHost))},
+    {megcoreGroupFill, 0, SLOTS(SLOT(fill))},
+    {megcoreGroupQueues, 0,
+     SLOTS(SLOT(createQueue), SLOT(destroyQueue), SLOT(synchronizeQueue), SLOT(enqueueCopy),
+           SLOT(createEvent), SLOT(destroyEvent), SLOT(recordEvent), SLOT(enqueueWait),
+           SLOT(queryEvent), SLOT(synchronizeEvent))},
+    {megcoreGroupQueuedFill, AT(createQueue), SLOTS(SLOT(enqueueFill))},
+    {megcoreGroupHostFunctions, AT(createQueue), SLOTS(SLOT(enqueueCallback))},
+    {megcoreGroupTiming, AT(createQueue), SLOTS(SLOT(elapsed))},
+    {megcoreGroupNative, AT(createQueue), SLOTS(SLOT(importQueue), SLOT(exportQueue), SLOT(enter))},
+    {megcoreGroupPeers, 0, SLOTS(SLOT(enablePeer))},
+    {megcoreGroupPages, 0, SLOTS(SLOT(reserve), SLOT(unreserve), SLOT(commit), SLOT(decommit))},
+    {megcoreGroupCopy2D, 0, SLOTS(SLOT(copy2D))},
+    {megcoreGroupBatch, 0, SLOTS(SLOT(copyBatch))},
+    {megcoreGroupStrided, 0, SLOTS(SLOT(copyStrided))},
+    {megcoreGroupValues, AT(createQueue), SLOTS(SLOT(writeValue), SLOT(enqueueValueWait))},
+    {megcoreGroupReduce, AT(createQueue), SLOTS(SLOT(enqueueReduce))},
+    {megcoreGroupCache, 0, SLOTS(SLOT(controlCache))},
+    {megcoreGroupOptions, 0, SLOTS(SLOT(allocateWith))},
+    {megcoreGroupRegistration, AT(allocateHost), SLOTS(SLOT(registerHost), SLOT(unregisterHost))},
+    {megcoreGroupMappings, AT(reserve),
+     SLOTS(SLOT(createPhysical), SLOT(destroyPhysical), SLOT(map), SLOT(protect), SLOT(unmap))},
+    {megcoreGroupSharing, AT(map), SLOTS(SLOT(exportPhysical), SLOT(importPhysical))},
 };
-enum { GROUPED_SLOTS = sizeof grouped_slots / sizeof *grouped_slots };
+enum { GROUPS = sizeof groups / sizeof *groups };
 
-static bool is_filled(const megcoreBackend_t* table, const slot_entry* slot) {
+static bool is_filled(const megcoreBackend_t* table, size_t offset) {
   void* function = NULL;
-  memcpy(&function, (const char*)table + slot->offset, sizeof function);
+  memcpy(&function, (const char*)table + offset, sizeof function);
   return function != NULL;
 }
 
-static megcoreStatus_t check_slot(const megcoreBackend_t* table, const slot_entry* slot) {
-  if (is_filled(table, slot)) {
-    if ((slot->group & NEED_QUEUES) == 0 || table->createQueue != NULL) return megcoreSuccess;
-    return mc_fail(megcoreErrorInvalidPlugin,
-                   "backend \"%s\" has `%s`, which needs the queues group", table->name,
-                   slot->name);
-  }
-  if (slot->group == REQUIRED) {
+/* The name of the first slot that is filled, or of the first that is not. Null if there is none. */
+static const char* first_slot(const megcoreBackend_t* table, const slot_entry* slot, bool filled) {
+  while (slot->name != NULL && is_filled(table, slot->offset) != filled) ++slot;
+  return slot->name;
+}
+
+static megcoreStatus_t check_slots(const megcoreBackend_t* table) {
+  const char* absent = first_slot(table, required, false);
+  if (absent != NULL) {
     return mc_fail(megcoreErrorInvalidPlugin, "backend \"%s\" lacks the required slot `%s`",
-                   table->name, slot->name);
+                   table->name, absent);
   }
-  for (const slot_entry* other = grouped_slots; other < grouped_slots + GROUPED_SLOTS; ++other) {
-    if (other->group == slot->group && is_filled(table, other)) {
+  for (const group_entry* group = groups; group < groups + GROUPS; ++group) {
+    const char* present = first_slot(table, group->slots, true);
+    if (present == NULL) continue;
+    if (group->needs == AT(createQueue) && table->createQueue == NULL) {
+      return mc_fail(megcoreErrorInvalidPlugin,
+                     "backend \"%s\" has `%s`, which needs the queues group", table->name, present);
+    }
+    absent = first_slot(table, group->slots, false);
+    if (absent != NULL) {
       return mc_fail(megcoreErrorInvalidPlugin,
                      "backend \"%s\" fills in half a group: it has `%s` but not `%s`", table->name,
-                     other->name, slot->name);
+                     present, absent);
     }
   }
   return megcoreSuccess;
@@ -142,51 +131,54 @@ megcoreStatus_t mc_contract_read_table(const megcoreBackend_t* given, megcoreBac
         table->name != NULL ? table->name : "");
   }
   if (table->platform == 0) table->platform = megcorePlatformOther;
-  for (size_t i = 0; i < GROUPED_SLOTS; ++i) {
-    const megcoreStatus_t status = check_slot(table, &grouped_slots[i]);
-    if (status != megcoreSuccess) return status;
-  }
-  return count_options(table, option_count);
+  const megcoreStatus_t status = check_slots(table);
+  return status == megcoreSuccess ? count_options(table, option_count) : status;
 }
 
-/* Takes away the groups and allocation options that rest on something that the device lacks. */
-static void limit_special_memory(megcoreBackendLimits_t* limits, megcoreBackend_t* slots) {
-  uint32_t* missing = &limits->missingGroups;
-  if (limits->flags & megcoreLimitOpaque) slots->locate = NULL;
-  if (!slots->allocateWith || limits->flags & megcoreLimitOpaque) *missing |= megcoreGroupOptions;
-  if (!slots->allocateHost || *missing & megcoreGroupPinned) *missing |= megcoreGroupRegistration;
-  if (!slots->map || !slots->reserve || *missing & megcoreGroupPages) {
-    *missing |= megcoreGroupMappings;
+static bool device_has(void* device, const megcoreBackend_t* slots, const group_entry* group) {
+  if (group->needs != 0 && !is_filled(slots, group->needs)) return false;
+  for (const slot_entry* slot = group->slots; slot->name != NULL; ++slot) {
+    if (!is_filled(slots, slot->offset)) return false;
+    if (slots->lacks != NULL && slots->lacks(device, slot->offset)) return false;
   }
-  if (!slots->exportPhysical || *missing & megcoreGroupMappings) *missing |= megcoreGroupSharing;
-  if (*missing & megcoreGroupOptions) {
+  return true;
+}
+
+static void clear_missing_groups(void* device, const megcoreBackendLimits_t* limits,
+                                 megcoreBackend_t* slots) {
+  uint32_t missing = limits->missingGroups;
+  if (limits->pageSize == 0) missing |= megcoreGroupPages;
+  if (limits->flags & megcoreLimitOpaque) {
+    missing |= megcoreGroupPages | megcoreGroupOptions;
+    slots->identify = NULL;
+    slots->locate = NULL;
+  }
+  for (const group_entry* group = groups; group < groups + GROUPS; ++group) {
+    if ((missing & group->bit) == 0 && device_has(device, slots, group)) continue;
+    for (const slot_entry* slot = group->slots; slot->name != NULL; ++slot) {
+      memset((char*)slots + slot->offset, 0, sizeof(void*));
+    }
+  }
+}
+
+/* Leaves the allocation options that the device's groups can give. */
+static void limit_memory_options(megcoreBackendLimits_t* limits, const megcoreBackend_t* slots) {
+  if (slots->allocateWith == NULL) {
     limits->memoryFlags = 0;
     limits->memoryPageSizes = 0;
   }
   limits->memoryFlags &= ~(uint32_t)megcoreMemoryShareable;
-  if ((*missing & megcoreGroupSharing) == 0) limits->memoryFlags |= megcoreMemoryShareable;
-}
-
-static void clear_missing_groups(megcoreBackendLimits_t* limits, megcoreBackend_t* slots) {
-  if (limits->missingGroups & megcoreGroupQueues) limits->missingGroups |= NEED_QUEUES;
-  if (limits->pageSize == 0 || limits->flags & megcoreLimitOpaque) {
-    limits->missingGroups |= megcoreGroupPages;
-  }
-  if (limits->flags & megcoreLimitOpaque) slots->identify = NULL;
-  limit_special_memory(limits, slots);
-  for (size_t i = 0; i < GROUPED_SLOTS; ++i) {
-    if (grouped_slots[i].group & limits->missingGroups) {
-      memset((char*)slots + grouped_slots[i].offset, 0, sizeof(void*));
-    }
-  }
+  if (slots->exportPhysical != NULL) limits->memoryFlags |= megcoreMemoryShareable;
 }
 
 static megcoreStatus_t fail_limit(const char* name, const char* rule) {
   return mc_fail(megcoreErrorInvalidPlugin, "the backend's limit `%s` must %s", name, rule);
 }
 
-megcoreStatus_t mc_contract_apply_limits(megcoreBackendLimits_t* limits, megcoreBackend_t* slots) {
-  clear_missing_groups(limits, slots);
+megcoreStatus_t mc_contract_apply_limits(void* device, megcoreBackendLimits_t* limits,
+                                         megcoreBackend_t* slots) {
+  clear_missing_groups(device, limits, slots);
+  limit_memory_options(limits, slots);
   const struct {
     const char* name;
     size_t* value;

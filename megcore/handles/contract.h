@@ -11,8 +11,10 @@ megcoreStatus_t mc_contract_read_table(const megcoreBackend_t* given, megcoreBac
                                        size_t* option_count);
 
 /* Replaces each "no limit" with a value that arithmetic can use, and clears the slots of the groups
- * that the device lacks, so that the rest of the core only tests slots for null. */
-megcoreStatus_t mc_contract_apply_limits(megcoreBackendLimits_t* limits, megcoreBackend_t* slots);
+ * that the device lacks, so that the rest of the core only tests slots for null, and never
+ * missingGroups. `device` is what `open` gave. */
+megcoreStatus_t mc_contract_apply_limits(void* device, megcoreBackendLimits_t* limits,
+                                         megcoreBackend_t* slots);
 
 bool mc_contract_is_plain(const megcoreBackendLimits_t* limits, const megcoreBackend_t* slots);
 

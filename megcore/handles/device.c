@@ -72,7 +72,7 @@ static megcoreStatus_t start(mc_device* device, const mc_spec* spec) {
       device->slots.open(device->ordinal, device->options, &device->native, &device->limits);
   if (status != megcoreSuccess) return status;
   mc_backend_note_open(spec->backend);
-  status = mc_contract_apply_limits(&device->limits, &device->slots);
+  status = mc_contract_apply_limits(device->native, &device->limits, &device->slots);
   if (status == megcoreSuccess) status = mc_pools_open(device);
   if (status != megcoreSuccess) {
     device->slots.close(device->native);

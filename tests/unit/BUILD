@@ -242,7 +242,11 @@ mc_cc_test(
         "//devices/minimal:libmegcore_minimal.so",
     ],
     own_main = True,
-    deps = ["//megcore"],
+    deps = [
+        "//devices/sim",
+        "//megcore",
+        "//megcore:core",
+    ],
 )
 
 mc_cc_test(

@@ -5,8 +5,14 @@
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "tests/unit/core_fixture.h"
+
+extern "C" {
+#include "devices/sim/backend.h"
+#include "megcore/handles/contract.h"
+}
 
 namespace {
 
@@ -155,6 +161,98 @@ TEST(Plugin, CanServeAPlatformThatIsNotBuiltIn) {
   ASSERT_OK(Variant<4>::add());
   ASSERT_OK(megcoreCreateDeviceHandle(&device, megcorePlatformROCM));
   ASSERT_OK(megcoreDestroyDeviceHandle(device));
+}
+
+#define AT(slot) offsetof(megcoreBackend_t, slot)
+
+using Slots = std::set<size_t>;
+
+// A copy of sim's table, whose devices lack the slot `lacked`.
+struct Lacking {
+  static inline size_t lacked;
+  static inline megcoreBackend_t table;
+
+  static const megcoreBackend_t* entry(const megcoreBackendServices_t* services) {
+    table = *mc_sim_backend(services);
+    table.name = "lacking";
+    table.lacks = [](void* device, size_t slot) -> int {
+      EXPECT_NE(device, nullptr);
+      return slot == lacked;
+    };
+    return &table;
+  }
+
+  // The slots that the core takes from such a device.
+  static Slots cleared(size_t slot, uint32_t missingGroups = 0) {
+    EXPECT_EQ(megcoreRegisterBackend(entry), megcoreSuccess);
+    lacked = slot;
+    megcoreBackend_t left = table;
+    megcoreBackendLimits_t limits = {sizeof limits, 0, missingGroups};
+    limits.pageSize = 4096;
+    EXPECT_EQ(mc_contract_apply_limits(&left, &limits, &left), megcoreSuccess);
+    Slots changed;
+    for (size_t at = AT(count); at < sizeof table; at += sizeof(void*)) {
+      if (std::memcmp(reinterpret_cast<char*>(&left) + at, reinterpret_cast<char*>(&table) + at,
+                      sizeof(void*)) != 0) {
+        changed.insert(at);
+      }
+    }
+    return changed;
+  }
+};
+
+TEST(Groups, NamingASlotWithdrawsItsGroupAndThoseThatNeedIt) {
+  EXPECT_EQ(Lacking::cleared(0), Slots{});
+  EXPECT_EQ(Lacking::cleared(AT(fill)), Slots{AT(fill)});
+  EXPECT_EQ(Lacking::cleared(AT(freeHost)),
+            (Slots{AT(allocateHost), AT(freeHost), AT(registerHost), AT(unregisterHost)}));
+  EXPECT_EQ(Lacking::cleared(AT(commit)).count(AT(importPhysical)), 1U);
+  EXPECT_EQ(Lacking::cleared(AT(copy)), Slots{});
+}
+
+TEST(Groups, ABitWithdrawsWhatNamingASlotDoes) {
+  const std::pair<uint32_t, size_t> groups[] = {{megcoreGroupPinned, AT(allocateHost)},
+                                                {megcoreGroupFill, AT(fill)},
+                                                {megcoreGroupQueues, AT(queryEvent)},
+                                                {megcoreGroupQueuedFill, AT(enqueueFill)},
+                                                {megcoreGroupHostFunctions, AT(enqueueCallback)},
+                                                {megcoreGroupTiming, AT(elapsed)},
+                                                {megcoreGroupPeers, AT(enablePeer)},
+                                                {megcoreGroupPages, AT(decommit)},
+                                                {megcoreGroupCopy2D, AT(copy2D)},
+                                                {megcoreGroupBatch, AT(copyBatch)},
+                                                {megcoreGroupStrided, AT(copyStrided)},
+                                                {megcoreGroupValues, AT(writeValue)},
+                                                {megcoreGroupReduce, AT(enqueueReduce)},
+                                                {megcoreGroupCache, AT(controlCache)},
+                                                {megcoreGroupOptions, AT(allocateWith)},
+                                                {megcoreGroupRegistration, AT(registerHost)},
+                                                {megcoreGroupMappings, AT(protect)},
+                                                {megcoreGroupSharing, AT(exportPhysical)}};
+  for (const auto& [bit, slot] : groups) {
+    EXPECT_EQ(Lacking::cleared(0, bit).count(slot), 1U) << bit;
+    EXPECT_EQ(Lacking::cleared(0, bit), Lacking::cleared(slot)) << bit;
+  }
+}
+
+TEST(Groups, AreWithdrawnFromOneDeviceOnly) {
+  ASSERT_OK(megcoreRegisterBackend(Lacking::entry));
+  megcoreDeviceHandle_t without = nullptr;
+  megcoreDeviceHandle_t with = nullptr;
+  Lacking::lacked = AT(recordEvent);
+  ASSERT_OK(megcoreOpenDevice(&without, "lacking:0"));
+  Lacking::lacked = 0;
+  ASSERT_OK(megcoreOpenDevice(&with, "lacking:1"));
+  for (const megcoreFeature_t feature : {megcoreFeatureQueues, megcoreFeatureEventTiming}) {
+    megcoreSupport_t support = megcoreSupportAbsent;
+    ASSERT_OK(megcoreGetFeatureSupport(without, feature, &support));
+    EXPECT_EQ(support, megcoreSupportEmulated);
+    ASSERT_OK(megcoreGetFeatureSupport(with, feature, &support));
+    EXPECT_EQ(support, megcoreSupportNative);
+  }
+  EXPECT_TRUE(roundTrips("lacking:0"));
+  ASSERT_OK(megcoreDestroyDeviceHandle(without));
+  ASSERT_OK(megcoreDestroyDeviceHandle(with));
 }
 
 // main() has listed a missing file and a folder.
