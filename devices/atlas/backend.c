@@ -70,6 +70,7 @@ static void probe(mc_atlas_device* device, megcoreBackendLimits_t* limits) {
                           (device->peer_memory || !facts->needs_peer_memory);
   if (!device->reaches_peers) limits->missingGroups |= megcoreGroupPeers;
 
+  mc_atlas_probe_queues(device, soc_name());
   mc_atlas_probe_events(device, limits);
   mc_atlas_probe_fills(limits);
   mc_atlas_probe_stream_operations(device, soc_name(), limits);
@@ -100,6 +101,11 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* values, void** o
  * thread that has it current, the program's own included. */
 static void close_device(void* device) {
   mc_atlas_drop_retired_events(device);
+}
+
+static int lacks(void* opened, size_t slot) {
+  const mc_atlas_device* device = opened;
+  return slot == offsetof(megcoreBackend_t, createQueueWithPriority) && !device->has_priorities;
 }
 
 /* The number that the device has without ASCEND_RT_VISIBLE_DEVICES. */
@@ -175,6 +181,7 @@ const megcoreBackend_t* mc_atlas_backend(const megcoreBackendServices_t* service
                                    .open = open_device,
                                    .close = close_device,
                                    .describe = describe,
+                                   .lacks = lacks,
                                    .activate = activate,
                                    .current = current,
                                    .extension = extension};

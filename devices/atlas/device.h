@@ -30,6 +30,7 @@ typedef struct {
   bool chip_arithmetic;  /* the option */
   bool reaches_peers;    /* its allocations can take part in peer copies */
   bool shares_host_chip; /* host and device are one chip, and pinned memory is not aligned */
+  bool has_priorities;
   bool prefetches;
   atomic_bool flushes;
   bool reusable_events;

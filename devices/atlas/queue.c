@@ -1,9 +1,13 @@
 /* Streams, our own and borrowed ones. A stream takes work only while the context that created it is
  * current. Ours stay in ACL's default mode, in which they go on after a failed task: the other mode
  * would stop every stream of the context, the program's too. */
+#include <string.h>
+
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
 #include "hal/host/thread.h"
+
+enum { LEAST_URGENT = 7 };
 
 static megcoreStatus_t new_queue(aclrtContext context, aclrtStream stream, bool borrowed,
                                  void** made) {
@@ -19,16 +23,27 @@ static megcoreStatus_t new_queue(aclrtContext context, aclrtStream stream, bool 
   return megcoreSuccess;
 }
 
-static megcoreStatus_t create_queue(void* opened, void** made) {
+/* ACL's default, 0, is already its most urgent, and it refuses a number out of range. */
+static megcoreStatus_t create_stream(int priority, aclrtStream* stream) {
+  if (priority >= 0) return MC_ACL(aclrtCreateStream, stream);
+  const uint32_t level = priority < -LEAST_URGENT ? LEAST_URGENT : (uint32_t)-priority;
+  return MC_ACL(aclrtCreateStreamWithConfig, stream, level, 0);
+}
+
+static megcoreStatus_t create_queue_with_priority(void* opened, int priority, void** made) {
   const mc_atlas_device* device = opened;
   aclrtStream stream = NULL;
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status == megcoreSuccess) scope.status = MC_ACL(aclrtCreateStream, &stream);
+  if (scope.status == megcoreSuccess) scope.status = create_stream(priority, &stream);
   if (scope.status == megcoreSuccess) {
     scope.status = new_queue(device->context, stream, false, made);
     if (scope.status != megcoreSuccess) MC_ACL_WARN(aclrtDestroyStream, stream);
   }
   return mc_atlas_unbind(&scope);
+}
+
+static megcoreStatus_t create_queue(void* device, void** made) {
+  return create_queue_with_priority(device, 0, made);
 }
 
 static void destroy_queue(void* device, void* opened) {
@@ -121,8 +136,16 @@ static megcoreStatus_t enter(void* device, void* opened, megcoreStatus_t (*funct
   return mc_atlas_unbind(&scope);
 }
 
+/* The manuals reserve the priority on every other chip, so a trial's success would prove nothing.
+ */
+void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc) {
+  device->has_priorities =
+      mc_acl.aclrtCreateStreamWithConfig != NULL && strstr(soc, "Ascend310P") == soc;
+}
+
 void mc_atlas_add_queues(megcoreBackend_t* table) {
   table->createQueue = create_queue;
+  table->createQueueWithPriority = create_queue_with_priority;
   table->destroyQueue = destroy_queue;
   table->synchronizeQueue = synchronize_queue;
   table->importQueue = import_queue;

@@ -55,6 +55,7 @@ static const mc_symbol symbols[] = {
     OPTIONAL(aclrtCreateEventExWithFlag),
     OPTIONAL(aclrtGetEventAvailNum),
     OPTIONAL(aclrtLaunchHostFunc),
+    OPTIONAL(aclrtCreateStreamWithConfig),
     OPTIONAL(aclrtStreamGetFlags),
     OPTIONAL(aclrtStreamQuery),
     OPTIONAL(aclrtGetDeviceInfo),

@@ -194,6 +194,7 @@ typedef struct {
   aclError (*aclrtCreateEventExWithFlag)(aclrtEvent* event, uint32_t flags);
   aclError (*aclrtGetEventAvailNum)(uint32_t* count);
   aclError (*aclrtLaunchHostFunc)(aclrtStream stream, void (*function)(void*), void* user);
+  aclError (*aclrtCreateStreamWithConfig)(aclrtStream* stream, uint32_t priority, uint32_t flags);
   aclError (*aclrtStreamGetFlags)(aclrtStream stream, uint32_t* flags);
   aclError (*aclrtGetDeviceInfo)(uint32_t device, int attribute, int64_t* value);
   aclError (*aclrtPointerGetAttributes)(const void* address, aclrtPtrAttributes* attributes);

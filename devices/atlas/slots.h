@@ -53,6 +53,7 @@ void mc_atlas_add_peers(megcoreBackend_t* table);
 
 /* queue.c */
 void mc_atlas_add_queues(megcoreBackend_t* table);
+void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc);
 
 /* event.c */
 void mc_atlas_add_events(megcoreBackend_t* table);

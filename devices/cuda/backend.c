@@ -96,6 +96,10 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
     return mc_cuda_check_creation(code, "cuStreamCreate");
   }
   device->service = service;
+  MC_CUDA_IN(
+      code, mc_cuda_bind(device->context, false),
+      mc_cu.cuCtxGetStreamPriorityRange(&device->least_priority, &device->greatest_priority));
+  if (code != CUDA_SUCCESS) device->least_priority = device->greatest_priority = 0;
   if (attribute(id, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
     device->page_size = mc_cuda_page_size(id);
   }
@@ -103,6 +107,12 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
   report_special_memory(device, limits);
   *opened = device;
   return megcoreSuccess;
+}
+
+static int lacks(void* opened, size_t slot) {
+  const mc_cuda_device* device = opened;
+  return slot == offsetof(megcoreBackend_t, createQueueWithPriority) &&
+         device->least_priority == device->greatest_priority;
 }
 
 static megcoreStatus_t describe(void* opened, megcoreBackendProperties_t* properties) {
@@ -152,6 +162,7 @@ const megcoreBackend_t* mc_cuda_backend(const megcoreBackendServices_t* services
       .describe = describe,
       .activate = activate,
       .current = current_ordinal,
+      .lacks = lacks,
   };
   mc_cuda_services = services;
   mc_cuda_memory_slots(&table);

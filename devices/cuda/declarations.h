@@ -181,6 +181,7 @@ typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void* user);
   X(cuCtxPushCurrent_v2, (CUcontext))                                                          \
   X(cuCtxPopCurrent_v2, (CUcontext*))                                                          \
   X(cuCtxGetDevice, (CUdevice*))                                                               \
+  X(cuCtxGetStreamPriorityRange, (int*, int*))                                                 \
   X(cuCtxEnablePeerAccess, (CUcontext, unsigned))                                              \
   X(cuMemGetInfo_v2, (size_t*, size_t*))                                                       \
   X(cuMemAlloc_v2, (CUdeviceptr*, size_t))                                                     \
@@ -218,6 +219,7 @@ typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void* user);
   X(cuMemHostRegister_v2, (void*, size_t, unsigned))                                           \
   X(cuMemHostUnregister, (void*))                                                              \
   X(cuStreamCreate, (CUstream*, unsigned))                                                     \
+  X(cuStreamCreateWithPriority, (CUstream*, unsigned, int))                                    \
   X(cuStreamDestroy_v2, (CUstream))                                                            \
   X(cuStreamGetCtx, (CUstream, CUcontext*))                                                    \
   X(cuStreamSynchronize, (CUstream))                                                           \

@@ -15,6 +15,10 @@ typedef struct {
   /* For blocking calls. The driver's own use the legacy stream, which waits for other streams, and
    * may return before the bytes are in place. */
   CUstream service;
+  /* Of streams, as the driver counts: the greatest is the lowest number. Equal without priorities.
+   */
+  int least_priority;
+  int greatest_priority;
   atomic_size_t callbacks; /* queued or running, on any stream */
   atomic_bool has_kernels; /* loaded into the context */
 

@@ -4,21 +4,36 @@
 #include "hal/host/alloc.h"
 #include "hal/host/thread.h"
 
-static megcoreStatus_t create_queue(void* opened, void** created) {
+/* The driver's numbers run the other way. Clamping comes first, since INT_MIN has no negation. */
+static int driver_priority(const mc_cuda_device* device, int priority) {
+  if (priority > -device->greatest_priority) return device->greatest_priority;
+  if (priority < -device->least_priority) return device->least_priority;
+  return -priority;
+}
+
+static megcoreStatus_t create_queue_with_priority(void* opened, int priority, void** created) {
   const mc_cuda_device* device = opened;
   mc_cuda_queue* queue = mc_alloc(sizeof *queue);
   if (queue == NULL) return mc_cuda_no_host_memory();
   CUresult code;
   MC_CUDA_IN(code, mc_cuda_bind_device(device),
-             mc_cu.cuStreamCreate(&queue->stream, CU_STREAM_NON_BLOCKING));
+             priority == 0
+                 ? mc_cu.cuStreamCreate(&queue->stream, CU_STREAM_NON_BLOCKING)
+                 : mc_cu.cuStreamCreateWithPriority(&queue->stream, CU_STREAM_NON_BLOCKING,
+                                                    driver_priority(device, priority)));
   if (code != CUDA_SUCCESS) {
     mc_free(queue);
-    return mc_cuda_check_creation(code, "cuStreamCreate");
+    return mc_cuda_check_creation(code,
+                                  priority == 0 ? "cuStreamCreate" : "cuStreamCreateWithPriority");
   }
   queue->context = device->context;
   queue->owned = true;
   *created = queue;
   return megcoreSuccess;
+}
+
+static megcoreStatus_t create_queue(void* device, void** created) {
+  return create_queue_with_priority(device, 0, created);
 }
 
 static void destroy_queue(void* device, void* destroyed) {
@@ -192,6 +207,7 @@ static megcoreStatus_t enter(void* device, void* queue, megcoreStatus_t (*functi
 
 void mc_cuda_queue_slots(megcoreBackend_t* table) {
   table->createQueue = create_queue;
+  table->createQueueWithPriority = create_queue_with_priority;
   table->destroyQueue = destroy_queue;
   table->synchronizeQueue = synchronize_queue;
   table->enqueueCopy = enqueue_copy;

@@ -160,6 +160,12 @@ static void close_device(void* opened) {
   turns -= 1;
 }
 
+static int lacks(void* opened, size_t slot) {
+  const sim_device* device = opened;
+  return slot == offsetof(megcoreBackend_t, createQueueWithPriority) &&
+         !device->settings.has_priorities;
+}
+
 static megcoreStatus_t describe(void* opened, megcoreBackendProperties_t* properties) {
   sim_device* device = opened;
   const megcoreStatus_t status = mc_sim_admit(device, "describe", 0);
@@ -227,6 +233,7 @@ static megcoreBackend_t table = {
     .describe = describe,
     .extension = find_extension,
     .enablePeer = enable_peer,
+    .lacks = lacks,
 };
 
 const megcoreBackend_t* mc_sim_backend(const megcoreBackendServices_t* services) {

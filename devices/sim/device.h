@@ -19,6 +19,7 @@ typedef struct {
   uint64_t cache_size; /* only reported */
   uint64_t max_queues; /* 0 for no limit */
   bool refuses_pieces; /* the 2D, batch and kernel slots answer megcoreErrorUnsupported */
+  bool has_priorities;
   megcoreBackendLimits_t limits;
 } sim_settings;
 

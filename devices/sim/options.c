@@ -48,6 +48,7 @@ enum {
   MISSING_BATCH_WAYS,
   REFUSE_PIECES,
   SHARING,
+  PRIORITIES,
   OPTION_COUNT
 };
 
@@ -105,6 +106,7 @@ const megcoreBackendOption_t mc_sim_options[OPTION_COUNT + 1] = {
     [MISSING_BATCH_WAYS] = {"missing_batch_ways", megcoreOptionNumber, 0},
     [REFUSE_PIECES] = {"refuse_pieces", megcoreOptionSwitch, 0},
     [SHARING] = {"sharing", megcoreOptionSwitch, 1},
+    [PRIORITIES] = {"priorities", megcoreOptionSwitch, 1},
 };
 
 static uint32_t bit_if(bool condition, uint32_t bit) {
@@ -192,6 +194,7 @@ megcoreStatus_t mc_sim_read_options(const uint64_t* options, sim_settings* setti
   settings->cache_size = options[CACHE_SIZE];
   settings->max_queues = options[MAX_QUEUES];
   settings->refuses_pieces = options[REFUSE_PIECES];
+  settings->has_priorities = options[PRIORITIES];
   settings->limits = (megcoreBackendLimits_t){
       .structSize = sizeof(megcoreBackendLimits_t),
       .flags = limit_flags(options),

@@ -91,6 +91,18 @@ static megcoreStatus_t create_queue(void* opened, void** created) {
   return megcoreSuccess;
 }
 
+/* A priority promises no order, so the seed goes on deciding it. */
+static megcoreStatus_t create_queue_with_priority(void* opened, int priority, void** created) {
+  const sim_device* device = opened;
+  if (!device->settings.has_priorities) {
+    return mc_sim_violation(device,
+                            "createQueueWithPriority was called, but the device lacks its group");
+  }
+  if (priority == 0)
+    return mc_sim_violation(device, "createQueueWithPriority was given priority 0");
+  return create_queue(opened, created);
+}
+
 static void destroy_queue(void* device, void* doomed) {
   sim_queue* queue = doomed;
   admit(device, "destroyQueue", megcoreGroupQueues, queue, NULL);
@@ -263,6 +275,7 @@ megcoreStatus_t mc_sim_inject_failure(void* queue, megcoreStatus_t failure) {
 
 void mc_sim_add_queue_slots(megcoreBackend_t* table) {
   table->createQueue = create_queue;
+  table->createQueueWithPriority = create_queue_with_priority;
   table->destroyQueue = destroy_queue;
   table->synchronizeQueue = synchronize_queue;
   table->enqueueCopy = enqueue_copy;

@@ -303,6 +303,10 @@ struct megcoreBackend_t {
    * struct. Nonzero for one slot withdraws its whole group. Return 0 for a slot that you do not
    * know. */
   int (*lacks)(void* device, size_t slot);
+
+  /* Priorities. Needs queues. As createQueue, and `priority` is never 0: a positive one is more
+   * urgent than the default, a negative one less. Clamp it to what the vendor has. */
+  megcoreStatus_t (*createQueueWithPriority)(void* device, int priority, void** queue);
 };
 
 /* `height` rows, at least 2. `first` is the first of them, and neither pitch is below its size.

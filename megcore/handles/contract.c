@@ -53,6 +53,7 @@ static const group_entry groups[] = {
     {megcoreGroupMappings, AT(reserve),
      SLOTS(SLOT(createPhysical), SLOT(destroyPhysical), SLOT(map), SLOT(protect), SLOT(unmap))},
     {megcoreGroupSharing, AT(map), SLOTS(SLOT(exportPhysical), SLOT(importPhysical))},
+    {0, AT(createQueue), SLOTS(SLOT(createQueueWithPriority))},
 };
 enum { GROUPS = sizeof groups / sizeof *groups };
 

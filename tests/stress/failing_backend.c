@@ -92,6 +92,11 @@ static megcoreStatus_t createQueue(void* device, void** queue) {
   return fails() ? refuse(megcoreErrorResourceLimit) : real.createQueue(device, queue);
 }
 
+static megcoreStatus_t createQueueWithPriority(void* device, int priority, void** queue) {
+  return fails() ? refuse(megcoreErrorResourceLimit)
+                 : real.createQueueWithPriority(device, priority, queue);
+}
+
 static megcoreStatus_t enqueueCopy(void* device, void* queue, const megcoreBackendCopy_t* request) {
   return fails() ? refuse(megcoreErrorBackend) : real.enqueueCopy(device, queue, request);
 }
@@ -230,6 +235,7 @@ static const megcoreBackend_t* entry(const megcoreBackendServices_t* services) {
   WRAP(allocateHost);
   WRAP(fill);
   WRAP(createQueue);
+  WRAP(createQueueWithPriority);
   WRAP(enqueueCopy);
   WRAP(createEvent);
   WRAP(recordEvent);

@@ -1,6 +1,7 @@
 /* What only the backend's own table shows: its limits, and the pages group. Runs on the stand-in
  * that MEGCORE_ACL_LIBRARY names. */
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,6 +80,24 @@ static void test_limits(void* device, const megcoreBackendLimits_t* limits) {
   OK(backend->allocate(device, 33, &allocation));
   fill(device, (megcoreNativeMemory_t){allocation, 0}, 64 + limits->tailPadding, 0);
   backend->free(device, allocation, 33);
+}
+
+static void test_priorities(void* device) {
+  const bool lacks = backend->lacks(device, offsetof(megcoreBackend_t, createQueueWithPriority));
+  CHECK(lacks == (ACL(aclStandInGetProfile)()->leastPriority == 0));
+  CHECK(!backend->lacks(device, offsetof(megcoreBackend_t, createQueue)));
+  static const struct {
+    int ours;
+    uint32_t acls;
+  } cases[] = {{INT_MAX, 0}, {1, 0}, {-1, 1}, {-7, 7}, {-8, 7}, {INT_MIN, 7}};
+  for (size_t i = 0; !lacks && i < sizeof cases / sizeof *cases; ++i) {
+    void* queue = NULL;
+    megcoreNativeQueue_t native;
+    OK(backend->createQueueWithPriority(device, cases[i].ours, &queue));
+    backend->exportQueue(device, queue, &native);
+    CHECK(ACL(aclStandInPriority)(native.stream) == cases[i].acls);
+    backend->destroyQueue(device, queue);
+  }
 }
 
 /* The waiting stream is paused, so every wait stays queued while the event is used again. */
@@ -174,6 +193,7 @@ int main(void) {
   megcoreBackendLimits_t limits;
   void* device = open_device(0, &limits);
   test_limits(device, &limits);
+  test_priorities(device);
   test_an_event_is_reused_under_queued_waits(device, limits.eventBudget);
   test_any_run_can_be_decommitted(device, limits.pageSize);
   test_a_failed_commit_keeps_nothing(device, limits.pageSize, "aclrtMallocPhysical");

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 
@@ -247,6 +248,39 @@ TEST(CudaPages, AreMissingWhereTheDeviceLacksThem) {
     const Pages pages(7);
     EXPECT_NE(pages.limits.missingGroups & megcoreGroupPages, 0U);
     EXPECT_EQ(pages.limits.missingGroups & (megcoreGroupQueues | megcoreGroupPinned), 0U);
+  });
+}
+
+constexpr size_t kPrioritySlot = offsetof(megcoreBackend_t, createQueueWithPriority);
+
+TEST(CudaPriorities, AreReversedAndClamped) {
+  inChild([] {
+    const Pages gpu(0);
+    EXPECT_FALSE(gpu.table->lacks(gpu.device, kPrioritySlot));
+    void* queue = nullptr;
+    for (const auto& [ours, drivers] : {std::pair(1, -1), std::pair(5, -5), std::pair(INT_MAX, -5),
+                                        std::pair(-1, 0), std::pair(INT_MIN, 0)}) {
+      megcoreNativeQueue_t native{};
+      int priority = 1;
+      EXPECT_OK(gpu.table->createQueueWithPriority(gpu.device, ours, &queue));
+      gpu.table->exportQueue(gpu.device, queue, &native);
+      EXPECT_CU(cuStreamGetPriority(static_cast<CUstream>(native.stream), &priority));
+      EXPECT_EQ(priority, drivers) << ours;
+      gpu.table->destroyQueue(gpu.device, queue);
+    }
+    standin::failCall("cuStreamCreateWithPriority", CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_EQ(gpu.table->createQueueWithPriority(gpu.device, 1, &queue), megcoreErrorResourceLimit);
+  });
+}
+
+TEST(CudaPriorities, AreMissingWhereTheDriverGivesNoRange) {
+  inChild([] {
+    const Pages without(7);
+    EXPECT_TRUE(without.table->lacks(without.device, kPrioritySlot));
+    EXPECT_FALSE(without.table->lacks(without.device, offsetof(megcoreBackend_t, createQueue)));
+    standin::failCall("cuCtxGetStreamPriorityRange", CUDA_ERROR_NOT_SUPPORTED);
+    const Pages refused(0);
+    EXPECT_TRUE(refused.table->lacks(refused.device, kPrioritySlot));
   });
 }
 

@@ -117,6 +117,8 @@ TEST(Plugin, ABadTableIsRefusedWithItsReason) {
   EXPECT_TRUE(refused(Bad::add(), {"half a group", "`freeHost`", "not `allocateHost`"}));
   Bad::named("bad").elapsed = [](void*, void*, void*, int64_t*) { return megcoreSuccess; };
   EXPECT_TRUE(refused(Bad::add(), {"`elapsed`", "needs the queues group"}));
+  Bad::named("bad").createQueueWithPriority = [](void*, int, void**) { return megcoreSuccess; };
+  EXPECT_TRUE(refused(Bad::add(), {"`createQueueWithPriority`", "needs the queues group"}));
   Bad::named("cpu");
   EXPECT_TRUE(refused(Bad::add(), {"duplicate name", "\"cpu\""}));
   for (const char* name : {"", "Upper", "a:b", "9lives", "a_name_that_is_longer_than_31_bytes"}) {
@@ -233,6 +235,13 @@ TEST(Groups, ABitWithdrawsWhatNamingASlotDoes) {
     EXPECT_EQ(Lacking::cleared(0, bit).count(slot), 1U) << bit;
     EXPECT_EQ(Lacking::cleared(0, bit), Lacking::cleared(slot)) << bit;
   }
+}
+
+TEST(Groups, OneWithoutABitGoesByItsSlotOrWithWhatItNeeds) {
+  const size_t slot = AT(createQueueWithPriority);
+  EXPECT_EQ(Lacking::cleared(slot), Slots{slot});
+  EXPECT_EQ(Lacking::cleared(0, megcoreGroupQueues).count(slot), 1U);
+  EXPECT_EQ(Lacking::cleared(0, ~uint32_t{megcoreGroupQueues}).count(slot), 0U);
 }
 
 TEST(Groups, AreWithdrawnFromOneDeviceOnly) {

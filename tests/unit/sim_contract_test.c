@@ -161,6 +161,22 @@ static void events(void) {
   close_rig(r);
 }
 
+static void priorities(void) {
+  const size_t slot = offsetof(megcoreBackend_t, createQueueWithPriority);
+  void* queue = NULL;
+  rig r = open_rig(0, "", 0);
+  CHECK(!sim->lacks(r.device, slot));
+  CHECK(refused(sim->createQueueWithPriority(r.device, 0, &queue), "priority 0"));
+  CHECK(sim->createQueueWithPriority(r.device, -1, &queue) == megcoreSuccess);
+  sim->destroyQueue(r.device, queue);
+  close_rig(r);
+  r = open_rig(0, "priorities", 0);
+  CHECK(sim->lacks(r.device, slot));
+  CHECK(!sim->lacks(r.device, offsetof(megcoreBackend_t, createQueue)));
+  CHECK(refused(sim->createQueueWithPriority(r.device, 1, &queue), "lacks its group"));
+  close_rig(r);
+}
+
 static void lifetimes(void) {
   rig r = open_rig(0, "max_allocation", SIZE);
   void* extra = NULL;
@@ -227,6 +243,7 @@ int main(void) {
   directions_and_peers();
   fills();
   events();
+  priorities();
   lifetimes();
   pages();
   threads();

@@ -36,7 +36,7 @@ _ADDED = {
 # Fields of aclStandInProfile.
 ACL_PROFILES = {
     "cann70_910": dict(version = 70, soc = "Ascend910B", padding = 32, streams = 2048, events = 65535),
-    "cann80_310p": dict(version = 80, soc = "Ascend310P3", padding = 32, streams = 1024, events = 1023, peersNeedPolicy = 1),
+    "cann80_310p": dict(version = 80, soc = "Ascend310P3", padding = 32, streams = 1024, events = 1023, leastPriority = 7, peersNeedPolicy = 1),
     "cann85_a2": dict(version = 85, soc = "Ascend910B1", padding = 32, streams = 1984, events = 65536),
     "cann91_950": dict(version = 91, soc = "Ascend950PR_9599", padding = 0, streams = 1984, events = 65536, wordFills = 1),
     "cann91_a2": dict(version = 91, soc = "Ascend910B1", padding = 32, streams = 1984, events = 65536, wordFills = 1),

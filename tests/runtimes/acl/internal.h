@@ -21,6 +21,7 @@ typedef struct {
   aclrtContext context;
   int device;
   uint32_t flags;
+  uint32_t priority;
   mc_engine_stream* work;
   bool has_host_functions;
   bool subscribed;

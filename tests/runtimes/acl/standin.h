@@ -60,6 +60,7 @@ typedef struct {
   size_t padding;
   size_t streams;          /* for each device */
   size_t events;           /* likewise */
+  uint32_t leastPriority;  /* of a stream; 0 where the parameter is reserved */
   uint64_t capacity;       /* likewise; read at the first call */
   bool peersNeedPolicy;    /* only memory of a P2P policy can be copied between devices */
   bool wordFills;          /* otherwise aclrtMemsetD32 succeeds and writes nothing */
@@ -97,6 +98,8 @@ void aclStandInFailStream(aclrtStream stream, aclError code);
 void aclStandInPause(aclrtStream stream, bool paused);
 /* Only makes the stream report that it is capturing a graph. */
 void aclStandInCapture(aclrtStream stream, bool capturing);
+/* What the stream was created with. It changes no order. */
+uint32_t aclStandInPriority(aclrtStream stream);
 /* What the vendor's compiler does for each device variable. */
 void aclStandInDefineVariable(const void* symbol, size_t size);
 

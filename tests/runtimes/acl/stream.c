@@ -58,10 +58,12 @@ aclError aclrtCreateStream(aclrtStream* stream) {
 }
 
 aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t priority, uint32_t flag) {
-  (void)priority;
   ACL_ENTER(NEEDS_CONTEXT);
-  ACL_REQUIRE(stream != NULL);
-  return acl_make_stream(acl_current_handle(), flag, stream);
+  ACL_REQUIRE(stream != NULL && priority <= acl_profile.leastPriority);
+  const aclError error = acl_make_stream(acl_current_handle(), flag, stream);
+  if (error == ACL_SUCCESS)
+    ((acl_stream*)acl_find(ACL_OBJECT_STREAM, *stream))->priority = priority;
+  return error;
 }
 
 aclError aclrtDestroyStream(aclrtStream stream) {
@@ -139,6 +141,13 @@ void aclStandInFailStream(aclrtStream stream, aclError code) {
 
 void aclStandInPause(aclrtStream stream, bool paused) {
   mc_engine_stream_pause(work_of(stream), paused);
+}
+
+uint32_t aclStandInPriority(aclrtStream stream) {
+  acl_lock();
+  const uint32_t priority = ((const acl_stream*)acl_find(ACL_OBJECT_STREAM, stream))->priority;
+  acl_unlock();
+  return priority;
 }
 
 void aclStandInCapture(aclrtStream stream, bool capturing) {

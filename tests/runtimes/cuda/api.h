@@ -7,9 +7,10 @@
 // Misuse and leaks are violations. One that no test has taken makes the process exit with 1.
 //
 // There are 8 devices of 16 GiB, subject to CUDA_VISIBLE_DEVICES. Physical devices 2n and 2n + 1
-// are peers, device 6 cannot export memory, and device 7 has no virtual memory management or value
-// waits. CUDA_STANDIN_VERSION sets the version, and CUDA_STANDIN_REFUSE names a symbol whose calls
-// all fail.
+// are peers, device 6 cannot export memory, and device 7 has no virtual memory management, value
+// waits or stream priorities. The others have priorities 0 to -5, which change no order.
+// CUDA_STANDIN_VERSION sets the version, and CUDA_STANDIN_REFUSE names a symbol whose calls all
+// fail.
 #ifndef MEGCORE_TESTS_RUNTIMES_CUDA_API_H_
 #define MEGCORE_TESTS_RUNTIMES_CUDA_API_H_
 
@@ -31,6 +32,7 @@ MC_CUDA_FUNCTIONS(MC_DECLARE)
 MC_CUDA_13_FUNCTIONS(MC_DECLARE)
 #undef MC_DECLARE
 extern "C" CUresult cuDevicePrimaryCtxReset_v2(CUdevice device);
+extern "C" CUresult cuStreamGetPriority(CUstream stream, int* priority);
 enum CUstreamCaptureStatus { CU_STREAM_CAPTURE_STATUS_NONE, CU_STREAM_CAPTURE_STATUS_ACTIVE };
 extern "C" CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status);
 #endif

@@ -18,6 +18,7 @@ struct CUstream_st {
   CUcontext context;
   mc_engine_stream* work;
   bool blocking;  // is ordered against the legacy stream
+  int priority = 0;
   bool capturing = false;
 };
 

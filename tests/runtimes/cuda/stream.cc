@@ -1,4 +1,6 @@
 // Streams, events and callbacks.
+#include <algorithm>
+
 #include "tests/runtimes/cuda/driver.h"
 
 namespace cuda_standin {
@@ -14,6 +16,21 @@ void orderAfter(CUstream later, CUstream earlier) {
   mc_engine_enqueue_record(earlier->work, mark);
   mc_engine_enqueue_wait(later->work, mark);
   mc_engine_event_destroy(mark);
+}
+
+int greatestPriority(CUcontext context) {
+  return driver().visible[context->device] == 7 ? 0 : -5;
+}
+
+CUresult createStream(const char* symbol, CUstream* stream, unsigned flags, int priority) {
+  const Call call(symbol, Call::kContext);
+  if (!call) return call.result;
+  mc_engine_stream* work = mc_engine_stream_create(driver().engine, call.context->device, 0);
+  if (work == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  *stream = new CUstream_st{call.context, work, (flags & CU_STREAM_NON_BLOCKING) == 0,
+                            std::clamp(priority, greatestPriority(call.context), 0)};
+  driver().streams.insert(*stream);
+  return CUDA_SUCCESS;
 }
 
 struct Callback {
@@ -107,13 +124,27 @@ void enqueueFault(CUstream stream, CUresult code) {
 
 using namespace cuda_standin;
 
-CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   const Call call(__func__, Call::kContext);
   if (!call) return call.result;
-  mc_engine_stream* work = mc_engine_stream_create(driver().engine, call.context->device, 0);
-  if (work == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
-  *stream = new CUstream_st{call.context, work, (flags & CU_STREAM_NON_BLOCKING) == 0};
-  driver().streams.insert(*stream);
+  if (least != nullptr) *least = 0;
+  if (greatest != nullptr) *greatest = greatestPriority(call.context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return createStream(__func__, stream, flags, 0);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
+  return createStream(__func__, stream, flags, priority);
+}
+
+CUresult cuStreamGetPriority(CUstream handle, int* priority) {
+  Call call(__func__, Call::kContext);
+  CUstream stream = call.stream(handle);
+  if (!call) return call.result;
+  *priority = stream->priority;
   return CUDA_SUCCESS;
 }
 
