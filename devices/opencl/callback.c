@@ -4,7 +4,6 @@
  * any order, may run on the submitting thread, must not block, and on PoCL never follow a failure.
  */
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,6 +67,10 @@ static void free_runner(mc_cl_runner* runner) {
 }
 
 static megcoreStatus_t start_runner(mc_cl_queue* queue) {
+  if (mc_cl_services->structSize <= offsetof(megcoreBackendServices_t, startThread)) {
+    return mc_cl_services->fail(megcoreErrorUnsupported,
+                                "this megcore lends no threads; update it");
+  }
   mc_cl_runner* runner = calloc(1, sizeof *runner);
   if (runner == NULL) return mc_cl_no_host_memory();
   runner->history = queue->history;
@@ -75,22 +78,13 @@ static megcoreStatus_t start_runner(mc_cl_queue* queue) {
   pthread_mutex_init(&runner->lock, NULL);
   pthread_cond_init(&runner->changed, NULL);
 
-  /* The program's signal handlers must not run on our thread, except those for a fault in a
-   * host function. */
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
-  for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i) sigdelset(&all, faults[i]);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const int error = pthread_create(&runner->thread, NULL, run_jobs, runner);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  const int error =
+      mc_cl_services->startThread(&runner->thread, "megcore-opencl", run_jobs, runner);
   if (error != 0) {
     free_runner(runner);
     return mc_cl_services->fail(megcoreErrorResourceLimit,
                                 "cannot start a thread for host functions: %s", strerror(error));
   }
-  pthread_setname_np(runner->thread, "megcore-opencl");
   queue->runner = runner;
   return megcoreSuccess;
 }

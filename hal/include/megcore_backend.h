@@ -29,6 +29,9 @@ typedef struct {
       __attribute__((format(printf, 2, 3)));
   void (*log)(megcoreLogLevel_t level, const char* format, ...)
       __attribute__((format(printf, 2, 3)));
+  /* pthread_create into the pthread_t at `thread`, with every signal blocked but those of faults.
+   * `name` has at most 15 characters. Returns 0 or an errno value. Check structSize first. */
+  int (*startThread)(void* thread, const char* name, void* (*body)(void*), void* argument);
 } megcoreBackendServices_t;
 
 /* What one device can do. The core works around each limit. Alignments and granularities are powers

@@ -9,6 +9,7 @@
 
 #include "hal/host/alloc.h"
 #include "hal/host/text.h"
+#include "hal/host/thread.h"
 #include "megcore/base/error.h"
 #include "megcore/base/process.h"
 #include "megcore/builtin.h"
@@ -17,8 +18,15 @@
 #include "megcore/handles/device.h"
 #include "megcore/handles/plugins.h"
 
-static const megcoreBackendServices_t services = {
-    .structSize = sizeof services, .fail = mc_backend_fail, .log = mc_log};
+/* The contract names no pthread_t, which would bring all of <pthread.h> into every plugin. */
+static int start_thread(void* thread, const char* name, void* (*body)(void*), void* argument) {
+  return mc_thread_start(thread, name, body, argument);
+}
+
+static const megcoreBackendServices_t services = {.structSize = sizeof services,
+                                                  .fail = mc_backend_fail,
+                                                  .log = mc_log,
+                                                  .startThread = start_thread};
 
 /* Readers walk the list without the lock: it only grows. */
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;

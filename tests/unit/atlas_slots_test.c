@@ -185,7 +185,8 @@ static void test_pages_that_are_refused_are_missing(const char* function) {
 }
 
 int main(void) {
-  static const megcoreBackendServices_t services = {sizeof services, fail, refuse_log};
+  static const megcoreBackendServices_t services = {
+      .structSize = sizeof services, .fail = fail, .log = refuse_log};
   int count = 0;
   backend = mc_atlas_backend(&services);
   OK(backend->count(&count));

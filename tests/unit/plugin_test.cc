@@ -1,7 +1,9 @@
 // Loading and registering backends, and the specs and settings that name them.
 #include <dlfcn.h>
 #include <megcore_plugin.h>
+#include <pthread.h>
 
+#include <csignal>
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
@@ -30,8 +32,10 @@ struct Table {
 template <int N>
 struct Variant {
   static inline Table table;
+  static inline const megcoreBackendServices_t* lent;
 
   static const megcoreBackend_t* entry(const megcoreBackendServices_t* services) {
+    lent = services;
     minimalEntry()(services);
     return &table.known;
   }
@@ -163,6 +167,21 @@ TEST(Plugin, CanServeAPlatformThatIsNotBuiltIn) {
   ASSERT_OK(Variant<4>::add());
   ASSERT_OK(megcoreCreateDeviceHandle(&device, megcorePlatformROCM));
   ASSERT_OK(megcoreDestroyDeviceHandle(device));
+}
+
+TEST(Plugin, IsLentThreadsThatTakeOnlyTheSignalsOfFaults) {
+  Variant<5>::named("threaded");
+  ASSERT_OK(Variant<5>::add());
+  const auto readMask = [](void* mask) -> void* {
+    pthread_sigmask(SIG_SETMASK, nullptr, static_cast<sigset_t*>(mask));
+    return nullptr;
+  };
+  pthread_t thread;
+  sigset_t blocked;
+  ASSERT_EQ(Variant<5>::lent->startThread(&thread, "lent", readMask, &blocked), 0);
+  ASSERT_EQ(pthread_join(thread, nullptr), 0);
+  EXPECT_EQ(sigismember(&blocked, SIGINT), 1);
+  EXPECT_EQ(sigismember(&blocked, SIGSEGV), 0);
 }
 
 #define AT(slot) offsetof(megcoreBackend_t, slot)

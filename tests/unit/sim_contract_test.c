@@ -236,7 +236,8 @@ static void threads(void) {
 }
 
 int main(void) {
-  static const megcoreBackendServices_t services = {sizeof services, fail, keep_log};
+  static const megcoreBackendServices_t services = {
+      .structSize = sizeof services, .fail = fail, .log = keep_log};
   sim = mc_sim_backend(&services);
   control = sim->extension("control");
   uploads();
