@@ -4,6 +4,7 @@ exports_files([
     "LICENSE",
     "MODULE.bazel",
     "docs/ascend-memory-api.md",
+    "tools/abi.py",
 ])
 
 filegroup(

@@ -2,6 +2,7 @@
 """Compares libmegcore.so's ABI with the committed baseline, or rewrites the baseline.
 
 New functions, new enumerators and fields appended to a size-tagged struct are compatible.
+Anything else is a break, which `update` refuses without --break.
 """
 
 import argparse
@@ -76,30 +77,45 @@ def differences(current: str, *options: str) -> str:
     return result.stdout + result.stderr or f"abidiff ended with status {result.returncode}\n"
 
 
-def check(current: str) -> None:
+def refuse_a_break(current: str) -> None:
     report = differences(without_appended_fields(current, BASELINE.read_text()), "--no-added-syms")
     if report:
         raise SystemExit(
-            f"{report}This breaks programs that were built against the baseline. "
-            "If that is meant, run tools/abi.py update."
+            f"{report}This breaks programs that were built against the baseline, which stays as it "
+            "is. If that is meant, run tools/abi.py update --break."
         )
+
+
+def check(current: str) -> None:
+    refuse_a_break(current)
     print("The ABI is compatible with the baseline.")
     if differences(current):
         print("It has additions, which are unprotected until you run tools/abi.py update.")
 
 
+def update(current: str, may_break: bool) -> None:
+    if not may_break:
+        refuse_a_break(current)
+    BASELINE.write_text(current)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["check", "update"])
-    action = parser.parse_args().action
+    parser.add_argument(
+        "--break", dest="may_break", action="store_true", help="let update accept a break"
+    )
+    arguments = parser.parse_args()
+    if arguments.may_break and arguments.action != "update":
+        parser.error("--break goes with update")
     try:
         current = describe_library()
     except FileNotFoundError as error:
         raise SystemExit(f"{error.filename} is missing; run tools/setup.sh --ci") from error
     except subprocess.CalledProcessError as error:
         raise SystemExit(f"{error.cmd[0]} failed") from error
-    if action == "update":
-        BASELINE.write_text(current)
+    if arguments.action == "update":
+        update(current, arguments.may_break)
     else:
         check(current)
 

@@ -55,3 +55,12 @@ sh_test(
         "native-only",
     ],
 )
+
+sh_test(
+    name = "abi_test",
+    size = "small",
+    srcs = ["abi_test.py"],
+    data = ["//:tools/abi.py"],
+    env = {"PYTHONPATH": "."},
+    tags = ["native-only"],
+)
