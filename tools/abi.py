@@ -65,13 +65,21 @@ def without_appended_fields(current: str, baseline: str) -> str:
     return ElementTree.tostring(corpus, encoding="unicode")
 
 
+def as_if_tagged(description: str) -> str:
+    """`typedef struct {...} T` and `struct T` are one type to the ABI, but two to abidiff."""
+    corpus = ElementTree.fromstring(description)
+    for struct in corpus.iter("class-decl"):
+        struct.attrib.pop("naming-typedef-id", None)
+    return ElementTree.tostring(corpus, encoding="unicode")
+
+
 def differences(current: str, *options: str) -> str:
     """Returns abidiff's report, or nothing if it finds no change."""
-    with tempfile.NamedTemporaryFile("w", suffix=".abi") as file:
-        file.write(current)
-        file.flush()
-        command = ["abidiff", *options, str(BASELINE), file.name]
-        result = subprocess.run(command, capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as folder:
+        old, new = Path(folder, "old.abi"), Path(folder, "new.abi")
+        old.write_text(as_if_tagged(BASELINE.read_text()))
+        new.write_text(as_if_tagged(current))
+        result = subprocess.run(["abidiff", *options, old, new], capture_output=True, text=True)
     if result.returncode == 0:
         return ""
     return result.stdout + result.stderr or f"abidiff ended with status {result.returncode}\n"

@@ -23,9 +23,9 @@ class Baseline(unittest.TestCase):
         self.released = self.describe(FIELDS)
         self.baseline.write_text(self.released)
 
-    def describe(self, fields: str, functions: tuple[str, ...] = ("use",)) -> str:
+    def describe(self, fields: str, functions: tuple[str, ...] = ("use",), tag: str = "") -> str:
         (self.folder / "library.c").write_text(
-            f"typedef struct {{ {fields} }} options;\n"
+            f"typedef struct {tag} {{ {fields} }} options;\n"
             + "".join(f"int {name}(options* o) {{ return o->flags; }}\n" for name in functions)
         )
         compiler = ["cc", "-g", "-shared", "-fPIC", "-o", "library.so", "library.c"]
@@ -45,6 +45,9 @@ class Baseline(unittest.TestCase):
         self.assertEqual(self.baseline.read_text(), self.released)
         self.run_tool(current, "update")
         self.assertEqual(self.baseline.read_text(), current)
+
+    def test_a_struct_may_gain_its_own_name_as_a_tag(self) -> None:
+        self.run_tool(self.describe(FIELDS, tag="options"), "check")
 
     def test_a_break_is_written_only_if_it_is_meant(self) -> None:
         for change, current in {
