@@ -31,7 +31,7 @@ static megcoreStatus_t read_check_mode(megcoreCheckMode_t* mode) {
 
 static void trace_if_set(megcoreTraceKind_t kind, const char* variable) {
   const char* path = getenv(variable);
-  if (path != NULL && *path != '\0' && mc_trace_switch(kind, path) != megcoreSuccess) {
+  if (path != NULL && *path != '\0' && mc_trace_switch(kind, path, true) != megcoreSuccess) {
     mc_log(megcoreLogError, "%s: %s", variable, mc_message());
   }
 }
@@ -95,7 +95,7 @@ megcoreStatus_t megcoreSetTraceFile(megcoreTraceKind_t kind, const char* path) {
                                ? mc_observe_settings()
                                : mc_fail(megcoreErrorInvalidArgument,
                                          "`kind` is %d, which is no megcoreTraceKind_t", (int)kind);
-  if (status == megcoreSuccess) status = mc_trace_switch(kind, path);
+  if (status == megcoreSuccess) status = mc_trace_switch(kind, path, false);
   return mc_report(__func__, NULL, status);
 }
 

@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "hal/host/alloc.h"
@@ -14,26 +16,81 @@
 #include "hal/host/thread.h"
 #include "megcore/base/error.h"
 #include "megcore/base/numbers.h"
+#include "megcore/observe/observe.h"
 
-enum { FLUSH_BYTES = 64 << 10, FLUSH_NS = 100000000, TRAILER_BYTES = 64 };
-
-struct mc_trace_file {
-  int descriptor;
-  bool is_seekable;
-  int error;    /* of the first write that failed */
-  off_t length; /* without the trailer */
-  int64_t flushed_at;
-  const char* trailer;
-  char path[PATH_MAX];
-  size_t used;
-  char buffer[FLUSH_BYTES + MC_TRACE_RECORD_BYTES + TRAILER_BYTES];
+enum {
+  BLOCK_BYTES = 64 << 10,
+  MOST_BLOCKS = (256 << 20) / BLOCK_BYTES,
+  TRAILER_BYTES = 64,
+  FLUSH_NS = 100000000,
+  PATIENCE_MS = 5000,
 };
 
-static int write_all(const mc_trace_file* file, const char* bytes, size_t size) {
-  for (size_t done = 0; done < size;) {
-    const ssize_t written = file->is_seekable ? pwrite(file->descriptor, bytes + done, size - done,
-                                                       file->length + (off_t)done)
-                                              : write(file->descriptor, bytes + done, size - done);
+/* Whole records. */
+typedef struct block {
+  struct block* next;
+  size_t used;
+  char bytes[BLOCK_BYTES + TRAILER_BYTES];
+} block;
+
+struct mc_trace_file {
+  char path[PATH_MAX];
+  struct stat identity;
+  const char* trailer;
+  bool stays_locked; /* until exit, since a child that starts later inherits the variable too */
+  pthread_t writer;
+
+  /* Under the observers' lock. */
+  mc_trace_file* older;
+  int descriptor;
+  block* first;
+  block* last;
+  size_t used;
+  char record[MC_TRACE_RECORD_BYTES];
+
+  /* The writer's. */
+  _Atomic(block*) taken;
+  off_t length; /* without the trailer */
+  int error;
+
+  _Atomic(const char*) cause; /* why the trace ends early */
+  _Atomic uint32_t blocks, wakes;
+  _Atomic bool has_begun, has_advanced, is_ending, has_ended;
+};
+
+/* Newest first, with those that are still being finished or stay locked. */
+static mc_trace_file* files;
+
+static bool is_regular(const mc_trace_file* file) {
+  return S_ISREG(file->identity.st_mode);
+}
+
+static bool is_same(const struct stat* a, const struct stat* b) {
+  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static void end_early(mc_trace_file* file, const char* cause) {
+  if (!atomic_compare_exchange_strong(&file->cause, &(const char*){NULL}, cause)) return;
+  /* The log must not wait for the very reader that has stopped. */
+  struct stat log;
+  if (fstat(STDERR_FILENO, &log) == 0 && is_same(&log, &file->identity)) return;
+  mc_log(megcoreLogError, "cannot write the trace \"%.512s\": %s; the program goes on without it",
+         file->path, cause);
+}
+
+/* Small pieces show a slow reader's progress, and leave one that stops with whole lines. */
+static ssize_t write_piece(int descriptor, const char* bytes, size_t size) {
+  const char* end = size > PIPE_BUF ? memrchr(bytes, '\n', PIPE_BUF) : NULL;
+  return write(descriptor, bytes, end != NULL ? (size_t)(end + 1 - bytes) : size);
+}
+
+/* Only on the writer, which blocks SIGPIPE and SIGXFSZ. */
+static int write_all(mc_trace_file* file, const char* bytes, size_t size) {
+  for (size_t done = 0; done < size; file->has_advanced = true) {
+    const ssize_t written =
+        is_regular(file)
+            ? pwrite(file->descriptor, bytes + done, size - done, file->length + (off_t)done)
+            : write_piece(file->descriptor, bytes + done, size - done);
     if (written > 0) {
       done += (size_t)written;
     } else if (written == 0 || errno != EINTR) {
@@ -43,43 +100,95 @@ static int write_all(const mc_trace_file* file, const char* bytes, size_t size) 
   return 0;
 }
 
-/* A closed pipe and a limit on file sizes each raise a signal that would end the program. */
-static int write_quietly(const mc_trace_file* file, const char* bytes, size_t size) {
-  sigset_t signals;
-  sigset_t before;
-  sigemptyset(&signals);
-  sigaddset(&signals, file->is_seekable ? SIGXFSZ : SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &signals, &before);
-  const int error = write_all(file, bytes, size);
-  if (error == EPIPE || error == EFBIG) sigtimedwait(&signals, NULL, &(struct timespec){0});
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return error;
-}
-
-static megcoreStatus_t fail_write(const mc_trace_file* file) {
-  return mc_fail(megcoreErrorResourceLimit, "the trace \"%.512s\" ends early: %s", file->path,
-                 strerror(file->error));
-}
-
-static void flush(mc_trace_file* file, bool is_last) {
-  const size_t size = file->used;
-  const size_t trailer_size = file->is_seekable || is_last ? strlen(file->trailer) : 0;
-  file->used = 0;
-  file->flushed_at = mc_now();
-  if (file->error != 0) return;
-  memcpy(file->buffer + size, file->trailer, trailer_size);
-  file->error = write_quietly(file, file->buffer, size + trailer_size);
+static void write_block(mc_trace_file* file, block* next) {
+  const size_t trailer_size = is_regular(file) ? strlen(file->trailer) : 0;
+  memcpy(next->bytes + next->used, file->trailer, trailer_size);
+  file->error = write_all(file, next->bytes, next->used + trailer_size);
   if (file->error == 0) {
-    file->length += (off_t)size;
-    return;
+    file->length += (off_t)next->used;
+  } else if (file->length > 0 &&
+             ftruncate(file->descriptor, file->length + (off_t)trailer_size) == 0) {
+    /* Back to what it was, for which there has been room. */
+    write_all(file, file->trailer, trailer_size);
   }
-  /* Back to what it was, for which there has been room. */
-  if (file->length > 0 && file->is_seekable &&
-      ftruncate(file->descriptor, file->length + (off_t)trailer_size) == 0) {
-    write_quietly(file, file->trailer, trailer_size);
+}
+
+static void write_pending(mc_trace_file* file) {
+  mc_observers_lock();
+  file->taken = file->first;
+  file->first = file->last = NULL;
+  mc_observers_unlock();
+  for (block* next; (next = file->taken) != NULL; --file->blocks) {
+    if (file->error == 0) write_block(file, next);
+    file->taken = next->next;
+    mc_free(next);
   }
-  mc_log(megcoreLogError, "cannot write the trace \"%.512s\": %s; the program goes on without it",
-         file->path, strerror(file->error));
+  if (file->error != 0) end_early(file, strerror(file->error));
+}
+
+/* What this process's older traces have to do with the same file. */
+typedef struct {
+  bool hold, write, clash;
+} elders;
+
+static elders find_elders(const mc_trace_file* file) {
+  elders found = {0};
+  mc_observers_lock();
+  for (const mc_trace_file* each = file->older; each != NULL; each = each->older) {
+    if (each->descriptor < 0 || !is_same(&each->identity, &file->identity)) continue;
+    found.hold = true;
+    found.write |= !each->has_ended;
+    found.clash |= !each->is_ending && each->trailer != file->trailer;
+  }
+  mc_observers_unlock();
+  /* Anyone may write to /dev/null or a terminal. */
+  return S_ISCHR(file->identity.st_mode) ? (elders){0} : found;
+}
+
+/* Closing alone would leave the lock to a child that has only just been forked. */
+static int let_go(mc_trace_file* file) {
+  const int descriptor = file->descriptor;
+  flock(descriptor, LOCK_UN);
+  mc_observers_lock();
+  file->descriptor = -1;
+  mc_observers_unlock();
+  return close(descriptor) == 0 ? 0 : errno;
+}
+
+static void* run_writer(void* argument) {
+  mc_trace_file* file = argument;
+  for (int64_t nap = 0; find_elders(file).write;) mc_nap(&nap, MC_FOREVER);
+  if (is_regular(file) && ftruncate(file->descriptor, 0) != 0) file->error = errno;
+  for (bool is_last = false; !is_last;) {
+    const uint32_t wakes = file->wakes;
+    is_last = file->is_ending;
+    write_pending(file);
+    file->has_begun = true;
+    if (!is_last) mc_futex_wait(&file->wakes, wakes, mc_now() + FLUSH_NS);
+  }
+  int error = file->error;
+  if (error == 0 && !is_regular(file))
+    error = write_all(file, file->trailer, strlen(file->trailer));
+  const int closing_error = file->stays_locked ? 0 : let_go(file);
+  if (error != 0 || closing_error != 0)
+    end_early(file, strerror(error != 0 ? error : closing_error));
+  file->has_ended = true;
+  return NULL;
+}
+
+static void wake_writer(mc_trace_file* file) {
+  ++file->wakes;
+  mc_futex_wake(&file->wakes, 1);
+}
+
+/* False if the writer is stuck. Counts naps, so that time spent suspended is not held against it.
+ */
+static bool wait_for(mc_trace_file* file, const _Atomic bool* flag) {
+  for (int naps = 0; !*flag && naps < PATIENCE_MS; ++naps) {
+    usleep(1000);
+    if (atomic_exchange(&file->has_advanced, false)) naps = 0;
+  }
+  return *flag;
 }
 
 static bool expand(const char* pattern, char* path) {
@@ -96,43 +205,115 @@ static bool expand(const char* pattern, char* path) {
   return true;
 }
 
-static int open_descriptor(mc_trace_file* file, const char* pattern) {
-  if (!expand(pattern, file->path)) return ENAMETOOLONG;
+static const char in_use[] = "another process is tracing to it";
+
+/* Opens and locks the file, and leaves its contents. Returns null, or why not. */
+static const char* claim(mc_trace_file* file) {
   /* A named pipe that nobody reads is refused, and not waited for. */
-  file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666);
-  if (file->descriptor < 0) return errno;
-  fcntl(file->descriptor, F_SETFL, 0);
-  file->is_seekable = lseek(file->descriptor, 0, SEEK_CUR) == 0;
-  return 0;
+  const int descriptor = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
+  if (descriptor < 0) return strerror(errno);
+  fcntl(descriptor, F_SETFL, 0);
+  fstat(descriptor, &file->identity);
+  mc_observers_lock();
+  file->descriptor = descriptor;
+  mc_observers_unlock();
+  if (S_ISCHR(file->identity.st_mode)) return NULL;
+  /* Taken exclusively but held shared, so that our next trace can join before this one lets go. */
+  const elders older = find_elders(file);
+  if (!older.clash &&
+      (older.hold || flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)) {
+    flock(descriptor, LOCK_SH | LOCK_NB);
+    return NULL;
+  }
+  let_go(file);
+  return older.clash ? "the other kind of trace is being written to it" : in_use;
 }
 
-megcoreStatus_t mc_trace_file_open(const char* path, const char* header, const char* trailer,
-                                   mc_trace_file** opened) {
-  mc_trace_file* file = mc_alloc(sizeof *file);
-  if (file == NULL) return mc_fail_host_memory();
-  const int error = open_descriptor(file, path);
+/* "trace.json" becomes "trace.123.json". Links are followed, since /dev/stdout may be one. */
+static const char* claim_beside(mc_trace_file* file) {
+  char real[PATH_MAX];
+  if (!is_regular(file) || realpath(file->path, real) == NULL) return in_use;
+  const char* dot = strrchr(strrchr(real, '/'), '.');
+  if (dot == NULL) dot = real + strlen(real);
+  const int length =
+      snprintf(file->path, PATH_MAX, "%.*s.%d%s", (int)(dot - real), real, (int)getpid(), dot);
+  if (length >= PATH_MAX) return in_use;
+  mc_log(megcoreLogInfo, "\"%.512s\": %s; this one uses \"%.512s\"", real, in_use, file->path);
+  return claim(file);
+}
+
+static megcoreStatus_t start(mc_trace_file* file, const char* pattern, bool is_inherited) {
+  const char* cause = expand(pattern, file->path) ? claim(file) : strerror(ENAMETOOLONG);
+  if (cause == in_use && is_inherited) cause = claim_beside(file);
+  if (cause != NULL) {
+    return mc_fail(megcoreErrorInvalidArgument, "cannot open \"%.512s\" for the trace: %s", pattern,
+                   cause);
+  }
+  file->stays_locked = is_inherited && is_regular(file);
+  const int error = mc_thread_start(&file->writer, "megcore-trace", run_writer, file);
   if (error != 0) {
-    mc_free(file);
-    return mc_fail(megcoreErrorInvalidArgument, "cannot open \"%.512s\" for the trace: %s", path,
+    let_go(file);
+    return mc_fail(megcoreErrorResourceLimit, "cannot start the trace's thread: %s",
                    strerror(error));
   }
-  file->trailer = trailer;
-  mc_trace_print(file, "%s", header);
-  flush(file, false);
-  *opened = file;
+  /* So that even an immediate crash leaves a trace that opens. */
+  if (is_regular(file) && !find_elders(file).write) wait_for(file, &file->has_begun);
   return megcoreSuccess;
 }
 
+static void free_blocks(block* first) {
+  for (block* next; first != NULL; first = next) {
+    next = first->next;
+    mc_free(first);
+  }
+}
+
+/* With the lock held. */
+static void discard(mc_trace_file* file) {
+  mc_trace_file** link = &files;
+  while (*link != file) link = &(*link)->older;
+  *link = file->older;
+  free_blocks(file->first);
+  free_blocks(file->taken);
+  mc_free(file);
+}
+
+megcoreStatus_t mc_trace_file_open(const char* path, bool is_inherited, const char* header,
+                                   const char* trailer, mc_trace_file** opened) {
+  mc_trace_file* file = mc_alloc(sizeof *file);
+  if (file == NULL || (file->first = file->last = mc_alloc(sizeof(block))) == NULL) {
+    mc_free(file);
+    return mc_fail_host_memory();
+  }
+  file->first->used = (size_t)snprintf(file->first->bytes, BLOCK_BYTES, "%s", header);
+  file->blocks = 1;
+  file->trailer = trailer;
+  file->descriptor = -1;
+  mc_observers_lock();
+  file->older = files;
+  files = file;
+  mc_observers_unlock();
+  const megcoreStatus_t status = start(file, path, is_inherited);
+  if (status == megcoreSuccess) {
+    *opened = file;
+  } else {
+    mc_observers_lock();
+    discard(file);
+    mc_observers_unlock();
+  }
+  return status;
+}
+
 static size_t room(const mc_trace_file* file) {
-  return sizeof file->buffer - TRAILER_BYTES - file->used;
+  return sizeof file->record - file->used;
 }
 
 void mc_trace_print(mc_trace_file* file, const char* format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  const int length = vsnprintf(file->buffer + file->used, room(file), format, arguments);
+  const int length = vsnprintf(file->record + file->used, room(file), format, arguments);
   va_end(arguments);
-  if (length > 0) file->used += mc_min((size_t)length, room(file));
+  if (length > 0) file->used += mc_min((size_t)length, room(file) - 1);
 }
 
 void mc_trace_escape(mc_trace_file* file, const char* text) {
@@ -143,24 +324,58 @@ void mc_trace_escape(mc_trace_file* file, const char* text) {
       mc_trace_print(file, "\\u%04x", length == 0 ? 0xfffdU : byte);
       ++text;
     } else {
-      while (length-- > 0) file->buffer[file->used++] = *text++;
+      while (length-- > 0) file->record[file->used++] = *text++;
     }
   }
 }
 
+static bool add_block(mc_trace_file* file) {
+  const bool is_full = file->blocks >= MOST_BLOCKS;
+  block* added = is_full ? NULL : mc_alloc(sizeof *added);
+  if (added == NULL) {
+    end_early(file, is_full ? "256 MiB are waiting to be written" : strerror(ENOMEM));
+    return false;
+  }
+  ++file->blocks;
+  if (file->last != NULL) wake_writer(file);
+  *(file->last != NULL ? &file->last->next : &file->first) = added;
+  file->last = added;
+  return true;
+}
+
 void mc_trace_end_record(mc_trace_file* file) {
-  if (file->used >= FLUSH_BYTES || mc_now() - file->flushed_at >= FLUSH_NS) flush(file, false);
+  const bool fits = file->last != NULL && file->last->used + file->used <= BLOCK_BYTES;
+  if (file->cause == NULL && (fits || add_block(file))) {
+    memcpy(file->last->bytes + file->last->used, file->record, file->used);
+    file->last->used += file->used;
+  }
+  file->used = 0;
 }
 
 megcoreStatus_t mc_trace_file_close(mc_trace_file* file) {
-  flush(file, true);
-  if (close(file->descriptor) != 0 && file->error == 0) file->error = errno;
-  const megcoreStatus_t status = file->error != 0 ? fail_write(file) : megcoreSuccess;
-  mc_free(file);
+  file->is_ending = true;
+  wake_writer(file);
+  const bool has_ended = wait_for(file, &file->has_ended);
+  if (has_ended) {
+    pthread_join(file->writer, NULL);
+  } else {
+    /* The writer keeps the file, in case the reader comes back. */
+    pthread_detach(file->writer);
+    end_early(file, "nothing could be written for 5 s");
+  }
+  const megcoreStatus_t status =
+      file->cause == NULL ? megcoreSuccess
+                          : mc_fail(megcoreErrorResourceLimit,
+                                    "the trace \"%.512s\" ends early: %s", file->path, file->cause);
+  mc_observers_lock();
+  if (has_ended && !file->stays_locked) discard(file);
+  mc_observers_unlock();
   return status;
 }
 
-void mc_trace_file_abandon(mc_trace_file* file) {
-  close(file->descriptor);
-  mc_free(file);
+void mc_trace_files_abandon(void) {
+  while (files != NULL) {
+    if (files->descriptor >= 0) close(files->descriptor);
+    discard(files);
+  }
 }

@@ -60,34 +60,44 @@ static mc_trace_file* install(megcoreTraceKind_t kind, mc_trace_file* file) {
 }
 
 static void finish_at_exit(void) {
-  mc_trace_switch(megcoreTraceTimeline, NULL);
-  mc_trace_switch(megcoreTraceAllocations, NULL);
+  mc_trace_switch(megcoreTraceTimeline, NULL, false);
+  mc_trace_switch(megcoreTraceAllocations, NULL, false);
 }
 
 static void register_exit_hook(void) {
   atexit(finish_at_exit);
 }
 
-megcoreStatus_t mc_trace_switch(megcoreTraceKind_t kind, const char* path) {
+/* Has files installed in the order of their opening, in which they also get to write. */
+static mc_light_lock opening;
+
+megcoreStatus_t mc_trace_switch(megcoreTraceKind_t kind, const char* path, bool is_inherited) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   mc_trace_file* file = NULL;
-  if (path != NULL) {
-    const megcoreStatus_t status =
-        mc_trace_file_open(path, kinds[kind].header, kinds[kind].trailer, &file);
-    if (status != megcoreSuccess) return status;
-    pthread_once(&once, register_exit_hook);
-  }
   if (kind == megcoreTraceTimeline) mc_timeline_collect();
+  if (path != NULL) {
+    pthread_once(&once, register_exit_hook);
+    mc_light_lock_take(&opening);
+    const megcoreStatus_t status =
+        mc_trace_file_open(path, is_inherited, kinds[kind].header, kinds[kind].trailer, &file);
+    if (status != megcoreSuccess) {
+      mc_light_lock_drop(&opening);
+      return status;
+    }
+  }
   mc_observers_lock();
   mc_trace_file* replaced = install(kind, file);
   mc_observers_unlock();
+  if (path != NULL) mc_light_lock_drop(&opening);
   return replaced != NULL ? mc_trace_file_close(replaced) : megcoreSuccess;
 }
 
 void mc_trace_abandon(void) {
   for (megcoreTraceKind_t kind = megcoreTraceTimeline; kind <= megcoreTraceAllocations; ++kind) {
-    if (files[kind] != NULL) mc_trace_file_abandon(install(kind, NULL));
+    if (files[kind] != NULL) install(kind, NULL);
   }
+  mc_trace_files_abandon();
+  mc_light_lock_drop(&opening);
 }
 
 /* Null if there is no timeline. */

@@ -6,8 +6,9 @@
 #include "megcore/observe/ledger.h"
 #include "megcore/observe/state.h"
 
-/* megcoreSetTraceFile's work. Takes the observers' lock. */
-megcoreStatus_t mc_trace_switch(megcoreTraceKind_t kind, const char* path);
+/* megcoreSetTraceFile's work, or a variable's if the path `is_inherited`. Takes the observers'
+ * lock. */
+megcoreStatus_t mc_trace_switch(megcoreTraceKind_t kind, const char* path, bool is_inherited);
 
 /* The rest are under that lock, and do nothing for a trace that is off. */
 

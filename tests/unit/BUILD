@@ -306,6 +306,21 @@ mc_cc_test(
     ],
 )
 
+mc_cc_test(
+    name = "trace_file_test",
+    srcs = [
+        "core_fixture.h",
+        "trace_file_test.cc",
+    ],
+    own_main = True,
+    # It executes itself, and starts threads after a fork.
+    tags = ["no-qemu"],
+    deps = [
+        "//hal/host:alloc",
+        "//megcore",
+    ],
+)
+
 _ASCEND_PAGE_FILES = [
     "//:docs/ascend-memory-api.md",
     "ascend_memory_functions.txt",
