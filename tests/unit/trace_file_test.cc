@@ -1,4 +1,5 @@
 // A trace's file: named twice, read slowly or not at all, and inherited by another process.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -234,14 +235,17 @@ TEST_P(TraceFile, ALateReaderBlocksNothingAndLosesNothing) {
   ASSERT_OK(begin(path));
   allocate(kMany, 111);
   EXPECT_TRUE(succeeds(spawn([&] {
+    allocate(3, 222);
+    // ThreadSanitizer cannot start a thread after a fork of a threaded process.
+    if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr) return;
     ASSERT_OK(begin(folder + "/child"));
     allocate(3, 222);
     ASSERT_OK(end());
+    EXPECT_EQ(count(contents(folder + "/child"), 222), 3);
   })));
   auto read = std::async(std::launch::async, drain, reader);
   ASSERT_OK(end());
   EXPECT_EQ(count(read.get(), 111), kMany);
-  EXPECT_EQ(count(contents(folder + "/child"), 222), 3);
   EXPECT_EQ(errorsLogged, 0);
 }
 
