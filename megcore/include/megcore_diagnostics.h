@@ -36,9 +36,10 @@ typedef enum {
 } megcoreTraceKind_t;
 
 /* Finishes the trace of this kind, if there is one, and starts another in `path` unless that is
- * null. "%p" in it becomes the process id. Never waits, so synchronize first: unfinished work is
- * left out. A path that cannot be opened is refused. A write that has failed is reported here, with
- * megcoreErrorResourceLimit, and the new trace starts nonetheless. */
+ * null. "%p" in it becomes the process id. Waits for the file to be written but not for queued
+ * work, so synchronize first: unfinished work is left out. A path that cannot be opened, or that
+ * the other kind of trace or another process is using, is refused. A write that has failed is
+ * reported here, with megcoreErrorResourceLimit, and the new trace starts nonetheless. */
 MEGCORE_API megcoreStatus_t megcoreSetTraceFile(megcoreTraceKind_t kind, const char* path);
 
 #define MEGCORE_MAX_LABEL_BYTES 127

@@ -13,7 +13,7 @@
 
 extern "C" {
 #include "devices/sim/backend.h"
-#include "megcore/handles/contract.h"
+#include "megcore/device/contract.h"
 }
 
 namespace {
