@@ -40,17 +40,21 @@ mc_benchmark(
 )
 
 mc_c_binary(
-    name = "copy_instructions_loop",
-    srcs = ["copy_instructions.c"],
+    name = "call_instructions_loop",
+    srcs = [
+        "call_instructions.c",
+        "idle_backend.c",
+        "idle_backend.h",
+    ],
     tags = ["native-only"],
     deps = ["//megcore"],
 )
 
 sh_binary(
-    name = "copy_instructions",
-    srcs = ["copy_instructions.sh"],
-    args = ["$(rootpath :copy_instructions_loop)"],
-    data = [":copy_instructions_loop"],
+    name = "call_instructions",
+    srcs = ["call_instructions.sh"],
+    args = ["$(rootpath :call_instructions_loop)"],
+    data = [":call_instructions_loop"],
     tags = ["native-only"],
 )
 
