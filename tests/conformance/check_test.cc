@@ -6,7 +6,7 @@
 #include <iterator>
 #include <thread>
 
-#include "tests/conformance/fixture.h"
+#include "tests/conformance/composing.h"
 
 namespace conformance {
 namespace {
@@ -169,6 +169,90 @@ TEST_F(Checker, FindsReadsOfWhatNothingCouldHaveWritten) {
                                       [](const megcoreKernelContext_t*) { return megcoreSuccess; }};
   EXPECT_OK(megcoreLaunchKernel(comp, &undeclared));
   EXPECT_OK(megcoreMemcpy(comp, host.data(), fresh, kSize, kAny));
+}
+
+TEST_F(Checker, ARaceInALaterCommandRefusesTheWholeList) {
+  uint8_t* witness = deviceMemory(Bytes(kSize));
+  int& calls = lasting(0);
+  List inner = recordList(dev, [&](Comp recorder) {
+    onHost(recorder, [&] { ++calls; });
+    EXPECT_OK(megcoreMemset(recorder, witness, 1, kSize));
+    EXPECT_OK(write(recorder));
+  });
+  List outer =
+      recordList(dev, [&](Comp recorder) { EXPECT_OK(megcoreRunCommandList(recorder, inner)); });
+  EXPECT_OK(write(other));
+  for (List list : {inner, outer}) EXPECT_HAZARD("race", megcoreRunCommandList(comp, list));
+  // Nor does the checker remember a write to the witness, with which this would race.
+  EXPECT_BYTES(download(other, witness, kSize), Bytes(kSize));
+  EXPECT_OK(megcoreSynchronize(comp));
+  EXPECT_EQ(calls, 0);
+  EXPECT_OK(megcoreRunCommandList(comp, outer));
+  EXPECT_BYTES(download(comp, witness, kSize), Bytes(kSize, 1));
+  for (List list : {inner, outer}) EXPECT_OK(megcoreDestroyCommandList(list));
+}
+
+TEST_F(Checker, AListMayReadWhatItHasWrittenButNoMore) {
+  const bool isFollowed = !isHostMemory(comp, memory);
+  uint8_t* fresh = deviceMemory(kSize);
+  const auto fillAndCopy = [&](size_t filled) {
+    List list = recordList(dev, [&](Comp recorder) {
+      EXPECT_OK(megcoreMemset(recorder, memory, 1, kSize));
+      EXPECT_OK(megcoreMemset(recorder, fresh, 2, filled));
+      EXPECT_OK(megcoreMemcpy(recorder, memory, fresh, kSize, kAny));
+    });
+    const megcoreStatus_t status = megcoreRunCommandList(comp, list);
+    EXPECT_OK(megcoreDestroyCommandList(list));
+    return status;
+  };
+  if (isFollowed) {
+    EXPECT_HAZARD("never written", fillAndCopy(0));
+    EXPECT_BYTES(download(comp, memory, kSize), Bytes(kSize));
+  }
+  EXPECT_OK(fillAndCopy(kSize));
+  EXPECT_BYTES(download(comp, memory, kSize), Bytes(kSize, 2));
+}
+
+TEST_F(Checker, ARefusedListInitialisesNothing) {
+  if (isHostMemory(comp, memory)) GTEST_SKIP() << "the host could have written it";
+  uint8_t* fresh = deviceMemory(kSize);
+  List list = recordList(dev, [&](Comp recorder) {
+    EXPECT_OK(megcoreMemset(recorder, fresh, 2, kSize));
+    EXPECT_OK(write(recorder));
+  });
+  EXPECT_OK(write(other));
+  EXPECT_HAZARD("race", megcoreRunCommandList(comp, list));
+  Bytes host(kSize);
+  EXPECT_HAZARD("never written", megcoreMemcpy(comp, host.data(), fresh, kSize, kAny));
+  EXPECT_OK(megcoreDestroyCommandList(list));
+}
+
+TEST_F(Checker, AListIsJudgedWholeAcrossAValueWait) {
+  NEEDS(megcoreFeatureValueWaits);
+  uint8_t* word = firstWord(deviceMemory(Bytes(16)));
+  uint8_t* witness = deviceMemory(Bytes(kSize));
+  List list = recordList(dev, [&](Comp recorder) {
+    EXPECT_OK(megcoreMemset(recorder, witness, 1, kSize));
+    EXPECT_OK(megcoreWaitValue(recorder, word, 1, megcoreWaitAtLeast));
+    EXPECT_OK(write(recorder));
+  });
+  EXPECT_OK(megcoreWriteValue(other, word, 1));
+  EXPECT_OK(write(other));
+  // The host could be polling a word that it can read.
+  if (!isHostMemory(comp, witness)) {
+    EXPECT_HAZARD("race", megcoreRunCommandList(comp, list));
+    EXPECT_BYTES(download(comp, witness, kSize), Bytes(kSize));
+  }
+  EXPECT_OK(megcoreSynchronize(other));
+
+  // The wait is all that orders the list after this write.
+  EXPECT_OK(megcoreWriteValue(other, word, 0));
+  EXPECT_OK(megcoreSynchronize(other));
+  EXPECT_OK(write(other));
+  EXPECT_OK(megcoreWriteValue(other, word, 1));
+  EXPECT_OK(megcoreRunCommandList(comp, list));
+  EXPECT_BYTES(download(comp, witness, kSize), Bytes(kSize, 1));
+  EXPECT_OK(megcoreDestroyCommandList(list));
 }
 
 TEST_F(Checker, OnlyWarnsOfARaceWhereTheProgramHoldsNativeStreams) {

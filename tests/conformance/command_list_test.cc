@@ -8,21 +8,11 @@ namespace {
 
 SUITE_ON_EACH_KIND(Lists);
 using HeldLists = Fixture;
-using List = megcoreCommandList_t;
 
 constexpr auto kAcross = megcoreMemcpyDeviceToDevice;
 constexpr auto kInvalid = megcoreErrorInvalidArgument;
 constexpr auto kUnsupported = megcoreErrorUnsupported;
 constexpr size_t kSize = 4096;
-
-List recordList(Dev device, const std::function<void(Comp)>& body) {
-  Comp recorder = nullptr;
-  List list = nullptr;
-  EXPECT_OK(megcoreBeginCommandList(&recorder, device));
-  body(recorder);
-  EXPECT_OK(megcoreEndCommandList(recorder, &list));
-  return list;
-}
 
 TEST_P(Lists, RecordingRunsNothingAndEachRunDoesItAll) {
   uint8_t* input = pinnedMemory(Bytes(kSize));
@@ -107,6 +97,154 @@ TEST_P(Lists, KernelsKeepTheirArgumentsAndListsNest) {
   EXPECT_OK(megcoreFree(dev, disown(memory)));
   EXPECT_STATUS(kInvalid, megcoreRunCommandList(comp, outer));
   EXPECT_OK(megcoreDestroyCommandList(outer));
+}
+
+// A kernel that notes where it finds its range, and fills it with sevens if it runs on the host.
+class Sevens {
+ public:
+  Sevens(Fixture& test, void* address)
+      : test_(test),
+        range_{address, kSize, megcoreAccessWrite},
+        arguments_{&test.lasting<megcoreResolvedRange_t>(), test.kernelsRunOnHost()} {
+    inner_ = recordList(test.dev, [&](Comp recorder) { launch(recorder); });
+    outer_ = recordList(test.dev,
+                        [&](Comp recorder) { EXPECT_OK(megcoreRunCommandList(recorder, inner_)); });
+  }
+  ~Sevens() {
+    for (List list : {inner_, outer_}) EXPECT_OK(megcoreDestroyCommandList(list));
+  }
+
+  void expectListsToMatchALaunch() const {
+    const Comp comp = test_.comp;
+    void* const address = const_cast<void*>(range_.address);
+    launch(comp);
+    EXPECT_OK(megcoreSynchronize(comp));
+    const megcoreResolvedRange_t direct = *arguments_.found;
+    for (List list : {inner_, outer_}) {
+      SCOPED_TRACE(list == inner_ ? "recorded" : "nested");
+      Fixture::upload(comp, address, Bytes(kSize));
+      *arguments_.found = {};
+      EXPECT_OK(megcoreRunCommandList(comp, list));
+      EXPECT_BYTES(Fixture::download(comp, address, kSize), Bytes(kSize, arguments_.fills ? 7 : 0));
+      EXPECT_EQ(arguments_.found->address, direct.address);
+      EXPECT_EQ(arguments_.found->native.allocation, direct.native.allocation);
+      EXPECT_EQ(arguments_.found->native.offset, direct.native.offset);
+    }
+  }
+
+  void expectListsToBeRefused() const {
+    for (List list : {inner_, outer_}) {
+      EXPECT_NE(megcoreRunCommandList(test_.comp, list), megcoreSuccess);
+    }
+  }
+
+ private:
+  struct Arguments {
+    megcoreResolvedRange_t* found;
+    bool fills;
+  };
+
+  void launch(Comp computing) const {
+    const auto run = [](const megcoreKernelContext_t* context) {
+      const auto* given = static_cast<const Arguments*>(context->arguments);
+      *given->found = context->ranges[0];
+      if (given->fills) memset(context->ranges[0].address, 7, kSize);
+      return megcoreSuccess;
+    };
+    const megcoreKernel_t kernel = {sizeof kernel, run, &arguments_, sizeof arguments_, &range_, 1};
+    EXPECT_OK(megcoreLaunchKernel(computing, &kernel));
+  }
+
+  Fixture& test_;
+  megcoreRange_t range_;
+  Arguments arguments_;
+  List inner_;
+  List outer_;
+};
+
+TEST_P(Lists, AKernelFindsItsMemoryAfterItsPoolHasSlept) {
+  NEEDS(megcoreFeaturePoolSleep);
+  megcorePool_t pool = nullptr;
+  void* block = nullptr;
+  EXPECT_OK(megcoreCreatePool(&pool, dev));
+  ASSERT_TRUE(EXPECT_OK(megcoreMallocFromPool(comp, pool, &block, kMiB)));
+  const Sevens sevens(*this, static_cast<char*>(block) + kSize);
+  for (const unsigned flags : {unsigned{megcoreSleepKeepContents}, 0U}) {
+    EXPECT_OK(megcoreSleepPool(pool, flags));
+    sevens.expectListsToBeRefused();
+    // This may get what the pool has let go.
+    void* successor = nullptr;
+    EXPECT_OK(megcoreMalloc(dev, &successor, 2 * kMiB));
+    EXPECT_OK(megcoreWakePool(pool));
+    sevens.expectListsToMatchALaunch();
+    EXPECT_OK(megcoreFree(dev, successor));
+  }
+  EXPECT_OK(megcoreFreeAsync(comp, block));
+  EXPECT_OK(megcoreDestroyPool(pool));
+}
+
+TEST_P(Lists, SleepingMemoryInALaterCommandRefusesTheWholeList) {
+  NEEDS(megcoreFeaturePoolSleep);
+  uint8_t* witness = deviceMemory(Bytes(kSize));
+  megcorePool_t pool = nullptr;
+  void* block = nullptr;
+  EXPECT_OK(megcoreCreatePool(&pool, dev));
+  ASSERT_TRUE(EXPECT_OK(megcoreMallocFromPool(comp, pool, &block, kSize)));
+  upload(comp, block, Bytes(kSize, 5));
+  List list = recordList(dev, [&](Comp recorder) {
+    EXPECT_OK(megcoreMemset(recorder, witness, 1, kSize));
+    EXPECT_OK(megcoreMemcpy(recorder, block, witness, kSize / 2, kAcross));
+  });
+  EXPECT_OK(megcoreSleepPool(pool, megcoreSleepKeepContents));
+  EXPECT_NE(megcoreRunCommandList(comp, list), megcoreSuccess);
+  EXPECT_OK(megcoreWakePool(pool));
+  EXPECT_BYTES(download(comp, witness, kSize), Bytes(kSize));
+  EXPECT_BYTES(download(comp, block, kSize), Bytes(kSize, 5));
+  EXPECT_OK(megcoreRunCommandList(comp, list));
+  EXPECT_BYTES(download(comp, block, kSize / 2), Bytes(kSize / 2, 1));
+  EXPECT_OK(megcoreDestroyCommandList(list));
+  EXPECT_OK(megcoreFreeAsync(comp, block));
+  EXPECT_OK(megcoreDestroyPool(pool));
+}
+
+TEST_P(Lists, AKernelFindsTheMemoryThatIsMappedNow) {
+  NEEDS(megcoreFeatureVirtualMemory);
+  misusesMemoryOnPurpose();
+  size_t unit = 0;
+  void* at = nullptr;
+  megcorePhysicalMemory_t pieces[2] = {};
+  EXPECT_OK(megcoreGetMemoryGranularity(dev, nullptr, &unit));
+  EXPECT_OK(megcoreReserveAddresses(dev, &at, 2 * unit));
+  for (auto& piece : pieces) EXPECT_OK(megcoreCreatePhysicalMemory(&piece, dev, unit, nullptr));
+  ASSERT_TRUE(EXPECT_OK(megcoreMapMemory(pieces[0], at)));
+  upload(comp, at, Bytes(kSize, 1));
+  const Sevens sevens(*this, at);
+  EXPECT_OK(megcoreUnmapMemory(dev, at));
+  sevens.expectListsToBeRefused();
+  EXPECT_OK(megcoreMapMemory(pieces[1], at));
+  EXPECT_OK(megcoreMapMemory(pieces[0], static_cast<char*>(at) + unit));
+  sevens.expectListsToMatchALaunch();
+  EXPECT_BYTES(download(comp, static_cast<char*>(at) + unit, kSize), Bytes(kSize, 1));
+  for (auto& piece : pieces) EXPECT_OK(megcoreDestroyPhysicalMemory(piece));
+  EXPECT_OK(megcoreFree(dev, at));
+}
+
+TEST_P(Lists, AWaitThatTheBackendCannotTakeRefusesTheWholeList) {
+  covers(megcoreFeatureValueWaits);
+  uint8_t* witness = deviceMemory(Bytes(kSize));
+  for (uint8_t* word : {firstWord(deviceMemory(Bytes(16))), pinnedMemory(Bytes(8))}) {
+    const megcoreStatus_t alone = megcoreWaitValue(comp, word, 0, megcoreWaitEqual);
+    megcoreStatus_t recorded = megcoreSuccess;
+    List list = recordList(dev, [&](Comp recorder) {
+      EXPECT_OK(megcoreMemset(recorder, witness, 1, kSize));
+      recorded = megcoreWaitValue(recorder, word, 0, megcoreWaitEqual);
+    });
+    // The recorder may refuse it already.
+    EXPECT_STATUS(alone, recorded != megcoreSuccess ? recorded : megcoreRunCommandList(comp, list));
+    EXPECT_BYTES(download(comp, witness, kSize), Bytes(kSize, alone == megcoreSuccess ? 1 : 0));
+    upload(comp, witness, Bytes(kSize));
+    EXPECT_OK(megcoreDestroyCommandList(list));
+  }
 }
 
 TEST_P(Lists, ParallelJobsAreRecorded) {

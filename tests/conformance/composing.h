@@ -10,6 +10,7 @@
 namespace conformance {
 
 using Buffer = megcoreBuffer_t;
+using List = megcoreCommandList_t;
 
 inline Buffer newBuffer(Comp computing, size_t size, unsigned flags = 0) {
   Buffer buffer = nullptr;
@@ -47,6 +48,15 @@ inline Bytes contentOf(Comp computing, Buffer buffer) {
 
 inline void destroy(std::initializer_list<Buffer> buffers) {
   for (Buffer buffer : buffers) EXPECT_OK(megcoreDestroyBuffer(buffer));
+}
+
+inline List recordList(Dev device, const std::function<void(Comp)>& body) {
+  Comp recorder = nullptr;
+  List list = nullptr;
+  EXPECT_OK(megcoreBeginCommandList(&recorder, device));
+  body(recorder);
+  EXPECT_OK(megcoreEndCommandList(recorder, &list));
+  return list;
 }
 
 inline size_t liveBytes(Dev device) {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "tests/conformance/child.h"
-#include "tests/conformance/fixture.h"
+#include "tests/conformance/composing.h"
 
 namespace conformance {
 namespace {
@@ -12,12 +12,6 @@ using FaultRules = Fixture;
 
 constexpr size_t kSize = 256;
 constexpr auto kLost = megcoreErrorDeviceLost;
-
-class Rules {
- public:
-  explicit Rules(const std::string& text) { EXPECT_OK(megcoreSetFaults(text.c_str())); }
-  ~Rules() { megcoreSetFaults(nullptr); }
-};
 
 megcoreStatus_t noteStatus(void* seen, megcoreStatus_t soFar) {
   *static_cast<megcoreStatus_t*>(seen) = soFar;
@@ -123,6 +117,38 @@ TEST_P(Faults, ALostDeviceRefusesWorkRunsCleanUpAndSparesOthers) {
   }
   EXPECT_STATUS(kLost, megcoreSynchronize(comp));
   EXPECT_BYTES(download(newHandle(), memory, kSize), Bytes(kSize, 1));
+}
+
+TEST_P(Faults, OneAtALaterCommandRefusesTheWholeList) {
+  const uint8_t* source = deviceMemory(Bytes(kSize, 1));
+  uint8_t* target = deviceMemory(3 * kSize);
+  int& calls = lasting(0);
+  List inner = recordList(dev, [&](Comp recorder) {
+    onHost(recorder, [&] { ++calls; });
+    EXPECT_OK(megcoreMemcpy(recorder, target, source, kSize, megcoreMemcpyDefault));
+    EXPECT_OK(megcoreMemcpy(recorder, target + kSize, source, kSize, megcoreMemcpyDefault));
+    EXPECT_OK(megcoreMemset(recorder, target + 2 * kSize, 1, kSize));
+    onHost(recorder, [&] { ++calls; });
+  });
+  List outer =
+      recordList(dev, [&](Comp recorder) { EXPECT_OK(megcoreRunCommandList(recorder, inner)); });
+  for (List list : {inner, outer}) {
+    for (const char* rule : {"copy:2", "fill:1", "dispatch:2"}) {
+      SCOPED_TRACE(rule);
+      upload(comp, target, Bytes(3 * kSize));
+      calls = 0;
+      const Rules rules(rule);
+      EXPECT_STATUS(megcoreErrorBackend, megcoreRunCommandList(comp, list));
+      EXPECT_MENTIONS(megcoreGetLastError(), std::string("injected fault ") + rule);
+      EXPECT_BYTES(download(comp, target, 3 * kSize), Bytes(3 * kSize));
+      EXPECT_EQ(calls, 0);
+      EXPECT_OK(megcoreRunCommandList(comp, list));
+      EXPECT_BYTES(download(comp, target, 3 * kSize), Bytes(3 * kSize, 1));
+      EXPECT_EQ(calls, 2);
+      EXPECT_EQ(megcoreGetFaultCount(), 1U);
+    }
+    EXPECT_OK(megcoreDestroyCommandList(list));
+  }
 }
 
 TEST_F(FaultRules, ALostDeviceWorksOnceItIsOpenedAnew) {

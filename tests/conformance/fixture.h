@@ -56,9 +56,21 @@ bool checkMentions(const std::string& text, const std::string& part, const char*
 Bytes noise(size_t size, uint32_t seed);
 Bytes bytesAt(const uint8_t* host, size_t size);
 
+// The first multiple of 8 in `memory`. A device may align its allocations to less.
+inline uint8_t* firstWord(void* memory) {
+  return static_cast<uint8_t*>(memory) + -reinterpret_cast<uintptr_t>(memory) % 8;
+}
+
 // Whether the memory of the handle's device is ordinary host memory, as the CPU's is. Such a device
-// takes any address, and so checks neither kinds nor bounds. `memory` is some of the device's.
+// takes any kind of copy, and any address that megcore does not know. `memory` is the device's.
 bool isHostMemory(Comp computing, const void* memory);
+
+// Injects faults while it lives.
+class Rules {
+ public:
+  explicit Rules(const std::string& text) { EXPECT_OK(megcoreSetFaults(text.c_str())); }
+  ~Rules() { megcoreSetFaults(nullptr); }
+};
 
 enum class HandleKind { kInline, kDispatcher, kAsync };
 void PrintTo(HandleKind kind, std::ostream* out);

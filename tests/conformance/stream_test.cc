@@ -35,11 +35,6 @@ uint64_t* wordAt(uint8_t* host) {
   return reinterpret_cast<uint64_t*>(host);
 }
 
-// A device may align its allocations to less.
-uint8_t* firstWord(void* memory) {
-  return static_cast<uint8_t*>(memory) + -reinterpret_cast<uintptr_t>(memory) % 8;
-}
-
 uint8_t* deviceWords(Fixture& test, const std::vector<uint64_t>& values) {
   uint8_t* words = firstWord(test.deviceMemory(8 * values.size() + 8));
   Fixture::upload(test.comp, words, packed(values));

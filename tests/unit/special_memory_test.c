@@ -257,6 +257,28 @@ static void test_ascend_gets_its_own_address_and_the_hints(void) {
   OK(megcoreDestroyComputingHandle(computing));
 }
 
+static void test_recording_a_hint_does_not_give_it(void) {
+  megcoreComputingHandle_t computing = NULL;
+  megcoreComputingHandle_t recorder = NULL;
+  megcoreCommandList_t list = NULL;
+  void* memory = NULL;
+  const uint64_t advised = ACL(aclStandInCalls)("aclrtMemManagedAdvise");
+  const uint64_t prefetched = ACL(aclStandInCalls)("aclrtMemManagedPrefetchAsync");
+  OK(megcoreCreateAsyncComputingHandle(&computing, device, 0));
+  OK(megcoreMallocWithOptions(device, &memory, 1, &managed));
+  OK(megcoreBeginCommandList(&recorder, device));
+  OK(megcoreAdviseMemory(recorder, memory, 1, megcoreAdvicePreferHost));
+  OK(megcoreAdviseMemory(recorder, memory, 1, megcoreAdvicePrefetchToDevice));
+  OK(megcoreEndCommandList(recorder, &list));
+  CHECK(ACL(aclStandInCalls)("aclrtMemManagedAdvise") == advised);
+  CHECK(ACL(aclStandInCalls)("aclrtMemManagedPrefetchAsync") == prefetched);
+  OK(megcoreRunCommandList(computing, list));
+  OK(megcoreSynchronize(computing));
+  OK(megcoreDestroyCommandList(list));
+  OK(megcoreFree(device, memory));
+  OK(megcoreDestroyComputingHandle(computing));
+}
+
 static void test_atlas(const megcoreShareToken_t* token) {
   void* on_device = NULL;
   void* pinned = NULL;
@@ -266,6 +288,7 @@ static void test_atlas(const megcoreShareToken_t* token) {
   test_memory_that_the_program_made(on_device, pinned, 8192);
   CHECK(ACL(aclrtFree)(on_device) == ACL_SUCCESS && ACL(aclrtFreeHost)(pinned) == ACL_SUCCESS);
   test_ascend_gets_its_own_address_and_the_hints();
+  test_recording_a_hint_does_not_give_it();
   ACL(aclStandInFailCalls)("aclrtMemExportToShareableHandle", ACL_ERROR_RT_FEATURE_NOT_SUPPORT, 0);
   test_a_device_that_cannot_export("atlas:1", token);
   ACL(aclStandInFailCalls)("aclrtMemExportToShareableHandle", ACL_SUCCESS, 0);
