@@ -287,6 +287,33 @@ TEST_F(DLPack, AnExportDescribesTheBufferAndKeepsIt) {
   EXPECT_EQ(liveBytes(dev), before);
 }
 
+TEST_F(DLPack, SleepingMemoryIsNotExported) {
+  NEEDS(megcoreFeaturePoolSleep);
+  const int64_t shape[] = {4};
+  const megcoreTensorLayout_t layout = floats(1, shape, nullptr, 0);
+  megcorePool_t pool = nullptr;
+  void* block = nullptr;
+  Buffer created = newBuffer(comp, kSize);
+  Buffer view = viewOf(created, 64, 64);
+  Buffer adopted = nullptr;
+  EXPECT_OK(megcoreMallocAsync(comp, &block, kSize));
+  EXPECT_OK(megcoreAdoptBuffer(&adopted, dev, block, kSize, nullptr, nullptr));
+  EXPECT_OK(megcoreOpenDefaultPool(&pool, dev));
+  for (const bool asleep : {true, false}) {
+    EXPECT_OK(asleep ? megcoreSleepPool(pool, 0) : megcoreWakePool(pool));
+    for (Buffer buffer : {created, view, adopted}) {
+      Tensor* tensor = nullptr;
+      EXPECT_STATUS(asleep ? megcoreErrorNotPermitted : megcoreSuccess,
+                    megcoreExportDLPack(&tensor, buffer, &layout));
+      EXPECT_EQ(tensor == nullptr, asleep);
+      if (tensor != nullptr) fields(tensor).deleter(tensor);
+    }
+  }
+  destroy({created, view, adopted});
+  EXPECT_OK(megcoreFreeAsync(comp, block));
+  EXPECT_OK(megcoreDestroyPool(pool));
+}
+
 TEST_F(DLPack, EveryElementMustLieInTheBuffer) {
   Buffer buffer = newBuffer(comp, 48);
   const auto fits = [&](const megcoreTensorLayout_t& layout) {

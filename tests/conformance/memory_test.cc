@@ -292,6 +292,8 @@ TEST_P(Copy, ARefusalChangesNothing) {
     EXPECT_STATUS(refused, megcoreMemcpy(comp, memory, other, 64, kUp));
     EXPECT_STATUS(refused, megcoreMemcpy(comp, memory, other, 64, kDown));
     EXPECT_STATUS(refused, megcoreMemcpy(comp, memory, host.data(), 64, megcoreMemcpyHostToHost));
+  }
+  if (infoOf(comp).kind != megcoreComputingInline) {
     EXPECT_STATUS(refused, megcoreMemcpy(comp, memory, host.data(), 257, kUp));
     EXPECT_STATUS(refused, megcoreMemcpy(comp, host.data(), memory + 1, 256, kDown));
     EXPECT_STATUS(refused, megcoreMemset(comp, memory + 255, 0, 2));
@@ -476,6 +478,33 @@ TEST_F(Peer, CopiesWithAnotherBackend) {
   EXPECT_OK(megcoreMemcpy(copier, far + 1, near, 4999, megcoreMemcpyDefault));
   EXPECT_OK(megcoreSynchronize(copier));
   EXPECT_BYTES(download(there, far + 1, 4999), noise(4999, 1));
+}
+
+TEST_F(Peer, AnInlineCpuHandleMakesSmallCopiesWithAnAccelerator) {
+  covers(megcoreFeaturePeerCopies);
+  const Comp host = newHandle(HandleKind::kInline, open("cpu"));
+  Bytes seen(64);
+  EXPECT_OK(megcoreMemcpy(host, seen.data(), noise(64, 0).data(), 64, kAcross));
+  const Dev accelerator = onCpu() ? openOtherBackend() : dev;
+  const Comp there = newHandle(HandleKind::kAsync, accelerator);
+  void* pooled = nullptr;
+  ASSERT_TRUE(EXPECT_OK(megcoreMallocAsync(there, &pooled, kMiB)));
+  EXPECT_OK(megcoreSynchronize(there));
+  uint32_t seed = 0;
+  for (uint8_t* far : {deviceMemory(128, accelerator), deviceMemory(kMiB, accelerator) + kMiB - 128,
+                       static_cast<uint8_t*>(pooled) + kMiB - 128}) {
+    for (const auto& [to, from] : {std::pair(kUp, kDown), std::pair(kAcross, kAcross),
+                                   std::pair(megcoreMemcpyDefault, megcoreMemcpyDefault)}) {
+      const Bytes content = noise(64, ++seed);
+      SCOPED_TRACE(seed);
+      EXPECT_OK(megcoreMemcpy(host, far, content.data(), 64, to));
+      EXPECT_OK(megcoreMemcpy(host, far + 64, far, 64, kAcross));
+      EXPECT_BYTES(download(there, far + 64, 64), content);
+      EXPECT_OK(megcoreMemcpy(host, seen.data(), far + 64, 64, from));
+      EXPECT_BYTES(seen, content);
+    }
+  }
+  EXPECT_OK(megcoreFreeAsync(there, pooled));
 }
 
 // Sizes and offsets that do not fit in 32 bits. Only markers are checked: one at the start, one

@@ -389,6 +389,88 @@ TEST_F(PoolSleep, KeepsAddressesAndContents) {
   EXPECT_OK(megcoreDestroyPool(pool));
 }
 
+// A pool that sleeps with a small and a large block alive.
+struct Sleeper {
+  Sleeper(Comp computing, megcorePool_t sleeping) : comp(computing), pool(sleeping) {
+    for (const size_t size : kSmallAndLarge) {
+      blocks.emplace_back(take(comp, size, pool), size);
+      Fixture::upload(comp, blocks.back().first, noise(size, 4));
+    }
+    EXPECT_OK(megcoreSleepPool(pool, megcoreSleepKeepContents));
+  }
+
+  void expectContentsAndFree() const {
+    for (const auto& [block, size] : blocks) {
+      EXPECT_BYTES(Fixture::download(comp, block, size), noise(size, 4));
+      Fixture::upload(comp, block, noise(size, 5));
+      EXPECT_BYTES(Fixture::download(comp, block, size), noise(size, 5));
+      EXPECT_OK(megcoreFreeAsync(comp, block));
+    }
+  }
+
+  Comp comp;
+  megcorePool_t pool;
+  std::vector<std::pair<uint8_t*, size_t>> blocks;
+};
+
+megcorePool_t newPool(Dev device) {
+  megcorePool_t pool = nullptr;
+  EXPECT_OK(megcoreCreatePool(&pool, device));
+  return pool;
+}
+
+TEST_F(PoolSleep, DestroyingThePoolWakesItsLiveBlocks) {
+  NEEDS(megcoreFeaturePoolSleep);
+  const Sleeper sleeper(comp, newPool(dev));
+  EXPECT_OK(megcoreDestroyPool(sleeper.pool));
+  sleeper.expectContentsAndFree();
+  EXPECT_OK(megcoreSynchronize(comp));
+  EXPECT_TRUE(trimsTo(dev, kReserved, 0));
+}
+
+TEST_F(PoolSleep, DestroyingIsRefusedIfThereIsNoRoomToWake) {
+  NEEDS(megcoreFeaturePoolSleep);
+  const Sleeper sleeper(comp, newPool(dev));
+  {
+    const Limit limit(dev, 64 * kKiB);
+    EXPECT_STATUS(kOutOfMemory, megcoreDestroyPool(sleeper.pool));
+    EXPECT_EQ(statsOf(sleeper.pool).reservedBytes, 0U);
+  }
+  EXPECT_OK(megcoreDestroyPool(sleeper.pool));
+  sleeper.expectContentsAndFree();
+}
+
+TEST_F(PoolSleep, DestroyingIsRefusedInAHostFunction) {
+  NEEDS(megcoreFeaturePoolSleep);
+  const Sleeper sleeper(comp, newPool(dev));
+  megcoreStatus_t& inside = lasting(megcoreNotReady);
+  onHost(comp, [&inside, pool = sleeper.pool] { inside = megcoreDestroyPool(pool); });
+  EXPECT_OK(megcoreSynchronize(comp));
+  EXPECT_STATUS(megcoreErrorNotPermitted, inside);
+  EXPECT_OK(megcoreDestroyPool(sleeper.pool));
+  sleeper.expectContentsAndFree();
+}
+
+TEST_F(PoolSleep, WithNoLiveBlockDestroyingNeedsNoRoom) {
+  NEEDS(megcoreFeaturePoolSleep);
+  const Sleeper sleeper(comp, newPool(dev));
+  for (const auto& block : sleeper.blocks) EXPECT_OK(megcoreFreeAsync(comp, block.first));
+  const Limit limit(dev, 1);
+  EXPECT_OK(megcoreDestroyPool(sleeper.pool));
+}
+
+TEST_F(PoolSleep, TheDefaultPoolLosesNothingWithItsHandle) {
+  NEEDS(megcoreFeaturePoolSleep);
+  megcorePool_t pool = nullptr;
+  EXPECT_OK(megcoreOpenDefaultPool(&pool, dev));
+  const Sleeper sleeper(comp, pool);
+  EXPECT_OK(megcoreDestroyPool(pool));
+  EXPECT_OK(megcoreOpenDefaultPool(&pool, dev));
+  EXPECT_OK(megcoreWakePool(pool));
+  sleeper.expectContentsAndFree();
+  EXPECT_OK(megcoreDestroyPool(pool));
+}
+
 TEST_P(Arena, GrowsWhileEarlierWorkUsesIt) {
   const size_t before = statsOf(dev).liveBytes;
   uint8_t* seen = pinnedMemory(Bytes(4 * 64));

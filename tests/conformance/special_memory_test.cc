@@ -49,9 +49,6 @@ class SpecialFixture : public Fixture {
     return megcoreMallocWithOptions(dev, reinterpret_cast<void**>(address), size, &wanted);
   }
 
-  // Host memory takes any address, and faults on a bad one.
-  bool checksAddresses() { return !isHostMemory(comp, deviceMemory(64)); }
-
   void copy(void* dst, const void* src, size_t size) const {
     EXPECT_OK(megcoreMemcpy(comp, dst, src, size, megcoreMemcpyDefault));
   }
@@ -208,7 +205,7 @@ TEST_F(Registration, AReadOnlyFileIsASourceButNoDestination) {
   EXPECT_BYTES(download(comp, memory, kSize), content);
   EXPECT_STATUS(kInvalid, megcoreMemcpy(comp, view.at, memory, kSize, megcoreMemcpyDeviceToHost));
   EXPECT_MENTIONS(megcoreGetLastError(), "read-only");
-  if (checksAddresses()) EXPECT_STATUS(kInvalid, megcoreMemset(comp, view.at, 0, 1));
+  EXPECT_STATUS(kInvalid, megcoreMemset(comp, view.at, 0, 1));
   EXPECT_OK(megcoreUnregisterHostMemory(dev, view.at));
 }
 
@@ -262,7 +259,7 @@ TEST_F(Registration, BadRangesAreRefused) {
   EXPECT_STATUS(kInvalid, megcoreRegisterHostMemory(dev, nullptr, 1, 0));
   EXPECT_STATUS(kInvalid, megcoreRegisterHostMemory(dev, host.at, SIZE_MAX, 0));
   EXPECT_STATUS(kInvalid, megcoreRegisterHostMemory(dev, host.at, 1, 1U << 9));
-  if (checksAddresses()) {
+  if (!isHostMemory(comp, deviceMemory(64))) {
     EXPECT_STATUS(kInvalid, megcoreRegisterHostMemory(dev, deviceMemory(64), 64, 0));
   }
   EXPECT_OK(megcoreRegisterHostMemory(dev, host.at, 100, 0));
@@ -324,7 +321,7 @@ class VirtualMemory : public SpecialFixture {
   void TearDown() override {
     for (Physical each : made_) EXPECT_OK(megcoreDestroyPhysicalMemory(each));
     EXPECT_OK(megcoreFree(dev, at));
-    EXPECT_EQ(stats().liveBytes, unrelated);
+    EXPECT_EQ(stats().liveBytes, 0U);
     SpecialFixture::TearDown();
   }
 
@@ -341,14 +338,8 @@ class VirtualMemory : public SpecialFixture {
     return last;
   }
 
-  bool checksAddresses() {
-    unrelated += 64;
-    return SpecialFixture::checksAddresses();
-  }
-
   size_t unit = 0;
   uint8_t* at = nullptr;
-  size_t unrelated = 0;  // live bytes that the base fixture frees
 
  private:
   std::vector<Physical> made_;
@@ -370,11 +361,9 @@ TEST_F(VirtualMemory, ABufferGrowsInPlace) {
   EXPECT_EQ(ask(at + 2 * unit).sizeInBytes, 2 * unit);
   copy(seam, at, content.size());
   EXPECT_BYTES(download(comp, seam, content.size()), content);
-  if (checksAddresses()) {
-    misusesMemoryOnPurpose();
-    EXPECT_STATUS(kInvalid, megcoreMemset(comp, at + 3 * unit - 1, 0, 2));
-    EXPECT_MENTIONS(megcoreGetLastError(), "not mapped");
-  }
+  misusesMemoryOnPurpose();
+  EXPECT_STATUS(kInvalid, megcoreMemset(comp, at + 3 * unit - 1, 0, 2));
+  EXPECT_MENTIONS(megcoreGetLastError(), "not mapped");
 }
 
 TEST_F(VirtualMemory, ContentsMoveWithTheMemoryAndQueuedWorkKeepsItsMapping) {
@@ -449,15 +438,13 @@ TEST_F(VirtualMemory, AReadOnlyMappingRefusesWrites) {
   if (status == megcoreErrorUnsupported) GTEST_SKIP() << megcoreGetLastError();
   EXPECT_OK(status);
   EXPECT_EQ(ask(at).access, megcoreAccessRead);
-  if (checksAddresses()) {
-    EXPECT_STATUS(kInvalid, megcoreMemset(comp, at, 4, 64));
-    EXPECT_STATUS(kInvalid, megcoreMemcpy(comp, at, at + 64, 64, megcoreMemcpyDefault));
-    const megcoreRange_t range = {at, 64, megcoreAccessReadWrite};
-    const auto idle = [](const megcoreKernelContext_t*) { return megcoreSuccess; };
-    const megcoreKernel_t kernel = {sizeof kernel, idle, nullptr, 0, &range, 1};
-    EXPECT_STATUS(kInvalid, megcoreLaunchKernel(comp, &kernel));
-    EXPECT_MENTIONS(megcoreGetLastError(), "read-only");
-  }
+  EXPECT_STATUS(kInvalid, megcoreMemset(comp, at, 4, 64));
+  EXPECT_STATUS(kInvalid, megcoreMemcpy(comp, at, at + 64, 64, megcoreMemcpyDefault));
+  const megcoreRange_t range = {at, 64, megcoreAccessReadWrite};
+  const auto idle = [](const megcoreKernelContext_t*) { return megcoreSuccess; };
+  const megcoreKernel_t kernel = {sizeof kernel, idle, nullptr, 0, &range, 1};
+  EXPECT_STATUS(kInvalid, megcoreLaunchKernel(comp, &kernel));
+  EXPECT_MENTIONS(megcoreGetLastError(), "read-only");
   EXPECT_BYTES(download(comp, at, 64), Bytes(64, 3));
   EXPECT_OK(megcoreSetMemoryAccess(dev, at, megcoreAccessReadWrite));
   EXPECT_OK(megcoreMemset(comp, at, 5, 64));

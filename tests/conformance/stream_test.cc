@@ -464,7 +464,7 @@ TEST_P(Reduce, BadArgumentsAreRefusedByName) {
   refused(memory, memory + 64, 6, "sizeInBytes");
   refused(memory, memory + 64, 68, "overlap");
   refused(memory, memory, 4, "overlap");
-  if (!isHostMemory(comp, memory)) refused(memory, memory + kSize - 4, 8, "src");
+  refused(memory, memory + kSize - 4, 8, "src");
   EXPECT_STATUS(kInvalid, megcoreReduce(comp, memory, memory + 64, 4, megcoreElementForce32Bit,
                                         megcoreReduceSum));
   EXPECT_STATUS(kInvalid,

@@ -187,8 +187,10 @@ TEST_P(Strided, RefusesBadCopiesBeforeAnyWrite) {
   refuses("overlaps itself",
           [](auto& copy) { copy.dstStrides[0] = 31; });  // a width above the pitch
   refuses("overlaps the source", [](auto& copy) { copy.src = copy.dst; });
-  if (!isHostMemory(comp, dst)) {
+  if (infoOf(comp).kind != megcoreComputingInline) {
     refuses("past its allocation", [](auto& copy) { copy.dstStrides[0] = 1024; });
+  }
+  if (!isHostMemory(comp, dst)) {
     refuses("`kind`", [](auto& copy) { copy.kind = megcoreMemcpyHostToDevice; });
   }
   EXPECT_STATUS(kInvalid, megcoreCopyStrided(comp, nullptr));
