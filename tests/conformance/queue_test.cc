@@ -3,8 +3,9 @@
 #include <chrono>
 #include <cstring>
 #include <thread>
+#include <utility>
 
-#include "tests/conformance/fixture.h"
+#include "tests/conformance/composing.h"
 
 namespace conformance {
 namespace {
@@ -14,6 +15,7 @@ using std::chrono::steady_clock;
 SUITE_ON_EACH_KIND(Queue);
 SUITE_ON_EACH_KIND(Event);
 SUITE_ON_EACH_KIND(Failure);
+using HeldFailure = Fixture;
 
 constexpr auto kDown = megcoreMemcpyDeviceToHost;
 constexpr auto kAcross = megcoreMemcpyDeviceToDevice;
@@ -403,6 +405,66 @@ TEST_P(Failure, SpreadsThroughLaterEventsOnly) {
   EXPECT_STATUS(kInjected, megcoreSynchronizeEvent(later, -1));
   EXPECT_STATUS(kInjected, megcoreSynchronizeEvent(last, -1));
   EXPECT_MENTIONS(megcoreGetLastError(), kInjectedText);
+}
+
+constexpr int kHops = 40;
+
+void expectTheCauseInFewWords(megcoreStatus_t status) {
+  const std::string message = megcoreGetLastError();
+  EXPECT_STATUS(Fixture::kInjected, status);
+  EXPECT_MENTIONS(message, Fixture::kInjectedText);
+  EXPECT_LT(message.size(), 300U) << message;
+}
+
+TEST_P(Failure, KeepsItsCauseThroughManyWaits) {
+  covers(megcoreFeatureHostFunctions);
+  const Dev foreign = openOtherBackend();
+  for (const bool crossesDevices : {false, true}) {
+    SCOPED_TRACE(crossesDevices ? "across devices" : "on one device");
+    Comp last = newHandle();
+    injectFailure(last);
+    for (int hop = 0; hop < kHops; ++hop) {
+      const Comp next =
+          crossesDevices && hop % 2 == 0 ? newHandle(HandleKind::kAsync, foreign) : newHandle();
+      EXPECT_OK(megcoreWaitEvent(next, record(last)));
+      // A device may have only a few streams.
+      EXPECT_OK(megcoreDestroyComputingHandle(disown(std::exchange(last, next))));
+    }
+    expectTheCauseInFewWords(megcoreSynchronize(last));
+    expectTheCauseInFewWords(megcoreSynchronizeEvent(record(last), -1));
+    EXPECT_OK(megcoreDestroyComputingHandle(disown(last)));
+  }
+}
+
+TEST_P(Failure, KeepsItsCauseThroughManyUsesOfABuffer) {
+  covers(megcoreFeatureHostFunctions);
+  Buffer buffer = newBuffer(comp, kSize);
+  injectFailure(comp);
+  for (int hop = 0; hop < kHops; ++hop) {
+    const Comp next = newHandle();
+    use(next, buffer, megcoreAccessReadWrite);
+    EXPECT_OK(megcoreDestroyComputingHandle(disown(std::exchange(comp, next))));
+  }
+  expectTheCauseInFewWords(megcoreSynchronize(comp));
+  destroy({buffer});
+}
+
+TEST_F(HeldFailure, KeepsItsCauseThroughWaitsThatWereQueuedBeforeIt) {
+  covers(megcoreFeatureHostFunctions);
+  std::vector<Comp> chain;
+  for (Comp made = nullptr; chain.size() < kHops &&
+                            megcoreCreateAsyncComputingHandle(&made, dev, 1) == megcoreSuccess;) {
+    chain.push_back(made);
+  }
+  Gate gate(comp, Hold::kBriefly);
+  injectFailure(comp);
+  Comp last = comp;
+  for (const Comp next : chain) {
+    EXPECT_OK(megcoreWaitEvent(next, record(std::exchange(last, next))));
+  }
+  gate.open();
+  expectTheCauseInFewWords(megcoreSynchronize(last));
+  for (const Comp made : chain) EXPECT_OK(megcoreDestroyComputingHandle(made));
 }
 
 TEST_P(Failure, DoesNotSpreadThroughFreedMemory) {
