@@ -222,7 +222,7 @@ TEST_F(Dispatcher, AJobThatTakesEveryThreadStallsNoOtherHandle) {
   runJobsInTurn(*this, other);
 }
 
-TEST_F(Dispatcher, IsDrainedByEveryCallAndReleasedOnce) {
+TEST_F(Dispatcher, IsDrainedByWorkAndWaitsAndReleasedOnce) {
   covers(megcoreFeatureParallelDispatch);
   LazyDispatcher dispatcher;
   megcoreDispatcher_t slots = dispatcher.slots();
@@ -255,7 +255,7 @@ TEST_F(Dispatcher, IsDrainedByEveryCallAndReleasedOnce) {
   increment();
   EXPECT_EQ(dispatcher.releases, 0);
   EXPECT_OK(megcoreDestroyComputingHandle(computing));
-  EXPECT_EQ(cell, 13);
+  EXPECT_EQ(cell, 12) << "destroying has run the client's own task";
   EXPECT_EQ(dispatcher.releases, 1);
 }
 
@@ -393,9 +393,7 @@ TEST_P(Kernel, ABadDescriptionIsRefused) {
   EXPECT_STATUS(refused, launch(*this, {{memory, 64, static_cast<megcoreAccess_t>(8)}}, never));
   EXPECT_STATUS(refused, launch(*this, {{memory, SIZE_MAX, megcoreAccessRead}}, never));
   EXPECT_STATUS(refused, launch(*this, std::vector(MEGCORE_MAX_KERNEL_RANGES + 1, good), never));
-  if (!isHostMemory(comp, memory)) {
-    EXPECT_STATUS(refused, launch(*this, {{memory, 65, megcoreAccessRead}}, never));
-  }
+  EXPECT_STATUS(refused, launch(*this, {{memory, 65, megcoreAccessRead}}, never));
 
   const Bytes arguments(MEGCORE_MAX_KERNEL_ARGUMENT_BYTES + 1);
   const size_t size = sizeof(megcoreKernel_t);

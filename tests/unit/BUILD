@@ -18,6 +18,18 @@ mc_cc_test(
     deps = ["//megcore"],
 )
 
+[mc_cc_test(
+    name = name,
+    srcs = [
+        "core_fixture.h",
+        name + ".cc",
+    ],
+    deps = ["//megcore"],
+) for name in [
+    "dispatcher_test",
+    "traced_outcome_test",
+]]
+
 mc_cc_test(
     name = "host_copy_test",
     srcs = ["host_copy_test.cc"],

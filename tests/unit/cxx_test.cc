@@ -193,7 +193,7 @@ TEST_F(Cxx, TheHandleHoldsAShareOfTheClientsDispatcher) {
   EXPECT_EQ(runs, 1);
   megcoreGetCPUDispatcher(comp)->dispatch([&] { ++runs; });
   megcoreDestroyComputingHandle(std::exchange(comp, nullptr));
-  EXPECT_EQ(runs, 2);
+  EXPECT_EQ(runs, 1) << "destroying has run the client's own task";
   EXPECT_TRUE(watch.expired());
 }
 
