@@ -9,7 +9,10 @@ exports_files([
 
 filegroup(
     name = "manual",
-    srcs = ["README.md"] + glob(["docs/*"]),
+    srcs = [
+        "CHANGELOG.md",
+        "README.md",
+    ] + glob(["docs/*"]),
 )
 
 # The library, for other workspaces.

@@ -12,45 +12,31 @@ mc_c_library(
 )
 
 filegroup(
-    name = "headers",
-    srcs = glob(["*/**/*.h"]),
-    visibility = ["//tests/docs:__pkg__"],
+    name = "sources",
+    srcs = [
+        "assembly.c",
+        "//megcore/api:sources",
+        "//megcore/base:sources",
+        "//megcore/device:sources",
+        "//megcore/diagnostics:sources",
+        "//megcore/memory:sources",
+        "//megcore/queue:sources",
+        "//megcore/timeline:sources",
+    ],
+    visibility = ["//tests:__subpackages__"],
 )
 
-# The only target that may name a backend.
+# The only target that may name a backend. Every layer refers to it by one symbol, mc_assembly.
 mc_c_library(
-    name = "builtin",
-    srcs = ["builtin.c"],
-    hdrs = ["builtin.h"],
+    name = "core",
+    srcs = ["assembly.c"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//devices/atlas",
         "//devices/cpu",
         "//devices/cuda",
         "//devices/sim",
-        "//hal/include",
+        "//megcore/diagnostics",
     ],
-)
-
-mc_c_library(
-    name = "core",
-    srcs = glob(["*/**/*.c"]),
-    hdrs = glob(["*/**/*.h"]),
-    # One jump less on the way to memcpy.
-    copts = ["-fno-plt"],
-    visibility = ["//tests:__subpackages__"],
-    deps = [
-        ":builtin",
-        "//hal/host:alloc",
-        "//hal/host:cache",
-        "//hal/host:copy",
-        "//hal/host:layout",
-        "//hal/host:protection",
-        "//hal/host:reduce",
-        "//hal/host:strided",
-        "//hal/host:text",
-        "//hal/host:thread",
-        "//hal/host:topology",
-        "//megcore/include",
-    ],
+    alwayslink = True,
 )

@@ -1,12 +1,6 @@
 /* Value writes and waits, cache hints, and device variables. */
 #include "devices/atlas/slots.h"
 
-static megcoreStatus_t decline_host_word(void) {
-  return mc_atlas_services->fail(megcoreErrorUnsupported,
-                                 "ACL has no value waits or writes on host memory; keep the word "
-                                 "in device memory");
-}
-
 /* On a stream if one can be had, since ACL does not say that a copy stores a word at once. */
 static megcoreStatus_t write_now(void* word, uint64_t value) {
   aclrtStream stream = NULL;
@@ -20,7 +14,6 @@ static megcoreStatus_t write_now(void* word, uint64_t value) {
 }
 
 static megcoreStatus_t write_value(void* device, void* opened, const megcoreBackendValue_t* value) {
-  if (value->onHost) return decline_host_word();
   const mc_atlas_queue* queue = opened;
   char* word = mc_atlas_address(value->word);
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
@@ -36,7 +29,6 @@ static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
                                    [megcoreWaitEqual] = ACL_STREAM_WAIT_VALUE_EQ,
                                    [megcoreWaitAnyBitSet] = ACL_STREAM_WAIT_VALUE_AND,
                                    [megcoreWaitAnyBitClear] = ACL_STREAM_WAIT_VALUE_NOR};
-  if (value->onHost) return decline_host_word();
   const mc_atlas_queue* queue = opened;
   const uint32_t flag = flags[value->condition];
   /* NOR takes the bits to ignore. */

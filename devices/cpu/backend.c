@@ -1,5 +1,7 @@
 #include "devices/cpu/backend.h"
 
+#include <pthread.h>
+#include <string.h>
 #include <sys/sysinfo.h>
 
 #include "devices/cpu/memory.h"
@@ -40,12 +42,21 @@ static void close_device(void* device) {
   (void)device;
 }
 
+static megcoreBackendProperties_t constants;
+
+static void read_constants(void) {
+  mc_cpu_name(MC_THIS_MACHINE, constants.name, sizeof constants.name);
+  constants.cacheBytes = mc_cache_sizes(MC_THIS_MACHINE).last_level;
+}
+
 static megcoreStatus_t describe(void* device, megcoreBackendProperties_t* properties) {
   (void)device;
   const mc_memory memory = mc_memory_sizes(MC_THIS_MACHINE);
-  mc_cpu_name(MC_THIS_MACHINE, properties->name, sizeof properties->name);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, read_constants);
+  memcpy(properties->name, constants.name, sizeof constants.name);
   properties->cores = mc_usable_cpus();
-  properties->cacheBytes = mc_cache_sizes(MC_THIS_MACHINE).last_level;
+  properties->cacheBytes = constants.cacheBytes;
   properties->freeBytes = memory.available;
   properties->totalBytes = memory.total;
   return megcoreSuccess;

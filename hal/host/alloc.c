@@ -22,6 +22,14 @@ void* mc_alloc_aligned(size_t alignment, size_t size) {
   return refused() || posix_memalign(&memory, alignment, size) != 0 ? NULL : memory;
 }
 
+void* mc_grow(void* old, size_t used, size_t size) {
+  void* grown = mc_alloc_aligned(16, size);
+  if (grown == NULL) return NULL;
+  if (used > 0) memcpy(grown, old, used);
+  free(old);
+  return grown;
+}
+
 char* mc_strdup(const char* text) {
   return refused() ? NULL : strdup(text);
 }

@@ -13,6 +13,9 @@ extern "C" {
 void* mc_alloc(size_t size);
 /* Uninitialised memory, or null. `alignment` is a power of two. */
 void* mc_alloc_aligned(size_t alignment, size_t size);
+/* Moves the first `used` bytes of `old` (may be null) to a new block of `size`, aligned to 16. On
+ * failure gives null, and `old` stays. */
+void* mc_grow(void* old, size_t used, size_t size);
 char* mc_strdup(const char* text);
 void mc_free(void* memory);
 

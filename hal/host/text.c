@@ -128,8 +128,12 @@ char* mc_trim(char* text) {
   return text;
 }
 
-void mc_lower(char* text) {
-  for (; *text != '\0'; ++text) *text = lower(*text);
+char* mc_fold(char* copy, size_t size, const char* text) {
+  size_t length = 0;
+  for (; text != NULL && text[length] != '\0' && length + 1 < size; ++length)
+    copy[length] = lower(text[length]);
+  copy[length] = '\0';
+  return mc_trim(copy);
 }
 
 mc_size_text mc_format_size(uint64_t bytes) {

@@ -22,8 +22,8 @@ const char* mc_parse_switch(const char* text, uint64_t* value);
 
 /* Cuts spaces from both ends, in place. */
 char* mc_trim(char* text);
-/* Lower-cases ASCII letters, in place. */
-void mc_lower(char* text);
+/* Copies what fits of `text`, which may be null, in ASCII lower case. Returns the copy, trimmed. */
+char* mc_fold(char* copy, size_t size, const char* text);
 
 /* The length of the multi-byte UTF-8 character at `bytes`, or 0 if there is no valid one. */
 size_t mc_utf8_length(const char* bytes);

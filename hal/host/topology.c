@@ -1,9 +1,11 @@
 #include "hal/host/topology.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/utsname.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "hal/host/cgroup.h"
@@ -46,8 +48,20 @@ size_t mc_cpu_quota(const char* root) {
   return cpus;
 }
 
+/* Reading the quota takes some 100 microseconds, so an answer serves until the second is over. */
+static size_t recent_cpu_quota(void) {
+  static _Atomic size_t quota;
+  static _Atomic time_t read_at;
+  const time_t now = time(NULL);
+  if (read_at != now || quota == 0) {
+    quota = mc_cpu_quota(MC_THIS_MACHINE);
+    read_at = now;
+  }
+  return quota;
+}
+
 size_t mc_usable_cpus(void) {
-  const size_t cpus = smaller(affinity_count(), mc_cpu_quota(MC_THIS_MACHINE));
+  const size_t cpus = smaller(affinity_count(), recent_cpu_quota());
   return cpus > 0 ? cpus : 1;
 }
 

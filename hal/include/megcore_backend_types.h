@@ -55,7 +55,9 @@ enum {
   megcoreLimitBlockingDeviceCopy = 1 << 7,
   /* `free` and `freeHost` may wait for all work of the device. The core calls them from a thread of
    * its own, so that megcoreFree does not. */
-  megcoreLimitBlockingFree = 1 << 8
+  megcoreLimitBlockingFree = 1 << 8,
+  /* The values group takes no word in pinned memory. */
+  megcoreLimitNoHostWords = 1 << 9
 };
 
 /* Bits of megcoreBackendLimits_t.missingGroups. Other groups have none: `lacks` withdraws those. */

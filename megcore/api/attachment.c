@@ -1,10 +1,9 @@
-#include "megcore/api/attachment.h"
-
+/* Values that layers above keep with a computing handle. */
 #include <string.h>
 
 #include <megcore_native.h>
 
-#include "hal/host/alloc.h"
+#include "megcore/api/call.h"
 
 typedef struct mc_attachment {
   struct mc_attachment* next;

@@ -3,29 +3,27 @@
 #include <megcore_dispatch.h>
 #include <megcore_native.h>
 
-#include "megcore/api/attachment.h"
 #include "megcore/api/call.h"
 #include "megcore/base/shortcut.h"
-#include "megcore/base/structs.h"
 
 enum { MAX_SPIN_NS = 1000000000 };
 
 static mc_table_storage storage;
-mc_table mc_computing_table = {.noun = "computing handle",
-                               .invalid = megcoreErrorInvalidComputingHandle,
-                               .tag = 0xc1,
-                               .capacity = MC_MAX_COMPUTING_HANDLES,
-                               .object_size = sizeof(mc_computing_handle),
-                               .storage = &storage};
+mc_table mc_computing_table = {"computing handle",
+                               megcoreErrorInvalidComputingHandle,
+                               0xc1000000,
+                               MC_MAX_COMPUTING_HANDLES,
+                               sizeof(mc_computing_handle),
+                               NULL,
+                               &storage};
 
 megcoreStatus_t mc_computing_create(mc_device* device, megcoreDeviceHandle_t device_handle,
                                     unsigned flags, const mc_queue_request* request,
                                     megcoreComputingHandle_t* created) {
   if (created == NULL) return mc_fail_null("computing");
-  void* object = NULL;
-  megcoreStatus_t status = mc_table_create(&mc_computing_table, &object);
-  if (status != megcoreSuccess) return status;
-  mc_computing_handle* handle = object;
+  megcoreStatus_t status = megcoreSuccess;
+  mc_computing_handle* handle = mc_table_create(&mc_computing_table, &status);
+  if (handle == NULL) return status;
   handle->device_handle = device_handle;
   handle->flags = flags;
   status = mc_queue_open(device, request, &handle->queue);
@@ -34,59 +32,46 @@ megcoreStatus_t mc_computing_create(mc_device* device, megcoreDeviceHandle_t dev
     return status;
   }
   megcoreComputingHandle_t published = mc_table_publish(handle);
-  if (request->kind == megcoreComputingInline) {
-    handle->queue->shortcut = mc_shortcut_word(published);
-    mc_shortcut_open(published);
+  if (request->ops == &mc_inline_queue_ops) {
+    handle->queue->timeline.shortcut = mc_shortcut_word(published);
+    *mc_shortcut_word(published) = (uintptr_t)published ^ MC_SHORTCUT_KEY;
   }
   *created = published;
   return megcoreSuccess;
 }
 
-static bool is_cpu(const mc_device* device) {
-  return device->slots.platform == megcorePlatformCPU;
+static megcoreStatus_t check_native_queues(const mc_device* device) {
+  if (device->slots.importQueue != NULL) return megcoreSuccess;
+  return mc_fail(megcoreErrorUnsupported, "this device has no native queues");
 }
 
-static megcoreComputingKind_t queue_kind(const mc_device* device) {
-  return device->slots.createQueue != NULL ? megcoreComputingBackendQueue
-                                           : megcoreComputingHostQueue;
-}
-
-megcoreStatus_t megcoreCreateComputingHandle(megcoreComputingHandle_t* computing,
-                                             megcoreDeviceHandle_t device, unsigned flags) {
-  mc_call call;
-  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
-    const bool runs_inline = is_cpu(call.device) && mc_device_is_host(call.device);
-    const mc_queue_request request = {.kind = runs_inline ? megcoreComputingInline
-                                                          : queue_kind(call.device)};
-    call.status = mc_computing_create(call.device, device, flags, &request, computing);
+megcoreStatus_t mc_computing_request(const mc_device* device,
+                                     const megcoreComputingOptions_t* options,
+                                     mc_queue_request* request) {
+  *request = (mc_queue_request){
+      device->slots.createQueue != NULL ? &mc_backend_queue_ops : &mc_host_queue_ops,
+      device->is_cpu && options->isAsync ? options->threads : 0, options->priority,
+      options->dispatcher, options->native};
+  if ((options->dispatcher != NULL) + (options->native != NULL) +
+          (options->isAsync || options->threads || options->priority) >
+      1) {
+    return mc_invalid(
+        "`dispatcher` and `native` each rule out the other, and `isAsync`, `threads` "
+        "and `priority`");
   }
-  return mc_end(&call);
-}
-
-megcoreStatus_t mc_computing_async_request(const mc_device* device, unsigned threads,
-                                           mc_queue_request* request) {
-  *request =
-      (mc_queue_request){.kind = queue_kind(device), .threads = is_cpu(device) ? threads : 0};
+  if (options->native != NULL) return check_native_queues(device);
+  if (options->dispatcher != NULL) {
+    request->ops = &mc_dispatcher_queue_ops;
+    if (!device->is_cpu) return mc_fail(megcoreErrorUnsupported, "only the CPU takes a dispatcher");
+  } else if (device->is_cpu && device->is_host && !options->isAsync) {
+    request->ops = &mc_inline_queue_ops;
+  }
   if (request->threads <= MEGCORE_MAX_THREADS) return megcoreSuccess;
-  return mc_fail(megcoreErrorInvalidArgument, "`threads` is %u, and the limit is %d", threads,
-                 MEGCORE_MAX_THREADS);
+  return mc_fail_above("threads", options->threads, MEGCORE_MAX_THREADS);
 }
 
-megcoreStatus_t megcoreCreateAsyncComputingHandle(megcoreComputingHandle_t* computing,
-                                                  megcoreDeviceHandle_t device, unsigned threads) {
-  mc_call call;
-  if (!mc_begin_device(&call, __func__, device, MC_ACTS)) return mc_end(&call);
-  mc_queue_request request;
-  call.status = mc_computing_async_request(call.device, threads, &request);
-  if (call.status == megcoreSuccess) {
-    call.status = mc_computing_create(call.device, device, 0, &request, computing);
-  }
-  return mc_end(&call);
-}
-
-static megcoreStatus_t read_dispatcher(const mc_device* device, const megcoreDispatcher_t* theirs,
+static megcoreStatus_t read_dispatcher(const megcoreDispatcher_t* theirs,
                                        megcoreDispatcher_t* ours) {
-  if (!is_cpu(device)) return mc_fail(megcoreErrorUnsupported, "only the CPU takes a dispatcher");
   const megcoreStatus_t status = mc_struct_read(
       ours, sizeof *ours, MC_SIZE_THROUGH(megcoreDispatcher_t, release), theirs, "dispatcher");
   if (status != megcoreSuccess) return status;
@@ -94,49 +79,83 @@ static megcoreStatus_t read_dispatcher(const mc_device* device, const megcoreDis
   return ours->synchronize == NULL ? mc_fail_null("dispatcher->synchronize") : megcoreSuccess;
 }
 
-megcoreStatus_t megcoreCreateComputingHandleWithDispatcher(megcoreComputingHandle_t* computing,
-                                                           megcoreDeviceHandle_t device,
-                                                           unsigned flags,
-                                                           const megcoreDispatcher_t* dispatcher) {
+static megcoreStatus_t create(mc_device* device, megcoreDeviceHandle_t device_handle,
+                              const megcoreComputingOptions_t* options,
+                              megcoreComputingHandle_t* created) {
+  mc_queue_request request;
+  megcoreDispatcher_t dispatcher;
+  megcoreStatus_t status = mc_computing_request(device, options, &request);
+  if (status == megcoreSuccess && options->dispatcher != NULL) {
+    status = read_dispatcher(options->dispatcher, &dispatcher);
+    request.dispatcher = &dispatcher;
+  }
+  return status == megcoreSuccess
+             ? mc_computing_create(device, device_handle, options->flags, &request, created)
+             : status;
+}
+
+megcoreStatus_t megcoreCreateComputingHandleWithOptions(megcoreComputingHandle_t* computing,
+                                                        megcoreDeviceHandle_t device,
+                                                        const megcoreComputingOptions_t* options) {
   mc_call call;
-  if (!mc_begin_device(&call, __func__, device, MC_ACTS)) return mc_end(&call);
-  megcoreDispatcher_t copy;
-  call.status = read_dispatcher(call.device, dispatcher, &copy);
-  if (call.status == megcoreSuccess) {
-    const mc_queue_request request = {.kind = megcoreComputingDispatcher, .dispatcher = &copy};
-    call.status = mc_computing_create(call.device, device, flags, &request, computing);
+  megcoreComputingOptions_t ours = {0};
+  if (mc_begin_device(&call, __func__, device, MC_MAKES_HANDLE) && options != NULL) {
+    call.status = mc_struct_read(
+        &ours, sizeof ours, MC_SIZE_THROUGH(megcoreComputingOptions_t, native), options, "options");
+  }
+  if (call.status == megcoreSuccess) call.status = create(call.device, device, &ours, computing);
+  return mc_end(&call);
+}
+
+/* `required` names the argument that the options cannot do without, if there is one. */
+MC_INLINE megcoreStatus_t create_as(const char* name, megcoreComputingHandle_t* computing,
+                                    megcoreDeviceHandle_t device, megcoreComputingOptions_t options,
+                                    const char* required) {
+  mc_call call;
+  if (mc_begin_device(&call, name, device, MC_MAKES_HANDLE)) {
+    call.status = required != NULL && options.dispatcher == NULL && options.native == NULL
+                      ? mc_fail_null(required)
+                      : create(call.device, device, &options, computing);
   }
   return mc_end(&call);
 }
 
-static bool require_native_queues(mc_call* call) {
-  if (call->device->slots.importQueue != NULL) return true;
-  call->status = mc_fail(megcoreErrorUnsupported, "this device has no native queues");
-  return false;
+megcoreStatus_t megcoreCreateComputingHandle(megcoreComputingHandle_t* computing,
+                                             megcoreDeviceHandle_t device, unsigned flags) {
+  return create_as(__func__, computing, device, (megcoreComputingOptions_t){.flags = flags}, NULL);
+}
+
+megcoreStatus_t megcoreCreateAsyncComputingHandle(megcoreComputingHandle_t* computing,
+                                                  megcoreDeviceHandle_t device, unsigned threads) {
+  return create_as(__func__, computing, device,
+                   (megcoreComputingOptions_t){.isAsync = 1, .threads = threads}, NULL);
+}
+
+megcoreStatus_t megcoreCreateComputingHandleWithDispatcher(megcoreComputingHandle_t* computing,
+                                                           megcoreDeviceHandle_t device,
+                                                           unsigned flags,
+                                                           const megcoreDispatcher_t* dispatcher) {
+  return create_as(__func__, computing, device,
+                   (megcoreComputingOptions_t){.flags = flags, .dispatcher = dispatcher},
+                   "dispatcher");
 }
 
 megcoreStatus_t megcoreCreateComputingHandleWithNativeQueue(megcoreComputingHandle_t* computing,
                                                             megcoreDeviceHandle_t device,
                                                             unsigned flags,
                                                             const megcoreNativeQueue_t* native) {
-  mc_call call;
-  if (mc_begin_device(&call, __func__, device, MC_ACTS) && mc_require(&call, native, "native") &&
-      require_native_queues(&call)) {
-    const mc_queue_request request = {.kind = megcoreComputingBackendQueue, .borrowed = native};
-    call.status = mc_computing_create(call.device, device, flags, &request, computing);
-  }
-  return mc_end(&call);
+  return create_as(__func__, computing, device,
+                   (megcoreComputingOptions_t){.flags = flags, .native = native}, "native");
 }
 
 megcoreStatus_t megcoreGetNativeQueue(megcoreComputingHandle_t computing,
                                       megcoreNativeQueue_t* native) {
   mc_call call;
   if (mc_begin_computing(&call, __func__, computing, MC_READS) &&
-      mc_require(&call, native, "native") && require_native_queues(&call)) {
-    call.status = mc_queue_require_live(call.queue, "work on a native queue");
-    if (call.status != megcoreSuccess) return mc_end(&call);
-    call.queue->exposed = true;
-    mc_observed_device_expose(&call.device->observed);
+      mc_require(&call, native, "native") &&
+      (call.status = check_native_queues(call.device)) == megcoreSuccess &&
+      mc_require_live(&call, "work on a native queue")) {
+    mc_timeline_expose(&call.queue->timeline);
     *native = call.queue->native;
   }
   return mc_end(&call);
@@ -144,21 +163,23 @@ megcoreStatus_t megcoreGetNativeQueue(megcoreComputingHandle_t computing,
 
 megcoreStatus_t mc_computing_destroy(mc_computing_handle* handle) {
   if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
-  mc_queue* queue = handle->queue;
-  const bool reachable = mc_queue_barred(queue) == megcoreSuccess;
+  mc_timeline* timeline = &handle->queue->timeline;
+  /* The tasks of a client's dispatcher are the client's, and this thread may be in one. */
+  const bool reachable =
+      mc_timeline_unusable(timeline) == megcoreSuccess && !mc_timeline_is_inline(timeline);
   /* While the handle is still valid, since its host functions may read it. */
-  if (reachable) mc_queue_drain(queue);
+  if (reachable) mc_timeline_drain(timeline);
   const megcoreStatus_t status = mc_table_close(handle);
   if (status != megcoreSuccess) return status;
-  if (queue->shortcut != NULL) *queue->shortcut = 0;
+  if (timeline->shortcut != NULL) *timeline->shortcut = 0;
   mc_table_wait_until_alone(handle);
   /* Calls that raced with this one may have submitted more. */
-  if (reachable && queue->completed != queue->submitted) mc_queue_drain(queue);
-  MC_OBSERVE(seen(queue, NULL));
+  if (reachable && timeline->completed != timeline->submitted) mc_timeline_drain(timeline);
+  MC_OBSERVE(seen(timeline, NULL));
   /* At exit, host functions that use the attachments may still be running. */
-  if (mc_queue_barred(queue) != megcoreErrorNotPermitted)
+  if (mc_timeline_unusable(timeline) != megcoreErrorNotPermitted)
     mc_attachments_destroy(handle->attachments);
-  mc_queue_close(queue);
+  mc_queue_close(handle->queue);
   return megcoreSuccess;
 }
 
@@ -167,8 +188,7 @@ megcoreStatus_t megcoreDestroyComputingHandle(megcoreComputingHandle_t computing
   if (!mc_begin_computing(&call, __func__, computing, MC_READS)) return mc_end(&call);
   if (((mc_computing_handle*)call.object)->loan != NULL) {
     call.status =
-        mc_fail(megcoreErrorInvalidArgument,
-                "the handle is a pool's; give it back with megcoreReleaseComputingHandle");
+        mc_invalid("the handle is a pool's; give it back with megcoreReleaseComputingHandle");
   } else {
     call.status = mc_computing_destroy(call.object);
   }
@@ -198,9 +218,10 @@ megcoreStatus_t megcoreGetComputingInfo(megcoreComputingHandle_t computing,
                                         megcoreComputingInfo_t* info) {
   mc_call call;
   if (mc_begin_computing(&call, __func__, computing, MC_READS)) {
-    const megcoreComputingInfo_t ours = {.kind = call.queue->kind,
-                                         .platform = call.device->slots.platform,
-                                         .threads = is_cpu(call.device) ? call.queue->threads : 1};
+    const megcoreComputingInfo_t ours = {
+        .kind = call.queue->timeline.kind,
+        .platform = call.device->slots.platform,
+        .threads = call.device->is_cpu ? mc_queue_threads(call.queue) : 1};
     call.status = mc_struct_write(&ours, sizeof ours,
                                   MC_SIZE_THROUGH(megcoreComputingInfo_t, threads), info, "info");
   }
@@ -211,17 +232,17 @@ megcoreStatus_t megcoreSetSpinTime(megcoreComputingHandle_t computing, int64_t n
   mc_call call;
   if (!mc_begin_computing(&call, __func__, computing, MC_READS)) return mc_end(&call);
   if (nanoseconds < 0 || nanoseconds > MAX_SPIN_NS) {
-    call.status = mc_fail(megcoreErrorInvalidArgument, "`nanoseconds` is %lld; use 0 to %d",
-                          (long long)nanoseconds, MAX_SPIN_NS);
+    call.status =
+        mc_invalid("`nanoseconds` is %lld; use 0 to %d", (long long)nanoseconds, MAX_SPIN_NS);
   } else {
-    call.queue->lent.spin_ns = nanoseconds;
+    call.queue->timeline.spin_ns = nanoseconds;
   }
   return mc_end(&call);
 }
 
 megcoreStatus_t megcoreSynchronize(megcoreComputingHandle_t computing) {
   mc_call call;
-  if (mc_begin_computing(&call, __func__, computing, MC_ACTS)) {
+  if (mc_begin_computing(&call, __func__, computing, MC_SYNCHRONIZES)) {
     call.status = mc_queue_synchronize(call.queue);
   }
   return mc_end(&call);

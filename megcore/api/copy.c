@@ -4,72 +4,67 @@
 #include <megcore_copy.h>
 
 #include "hal/host/copy.h"
+#include "megcore/api/arguments.h"
 #include "megcore/api/call.h"
 #include "megcore/base/shortcut.h"
-#include "megcore/queue/copy/arguments.h"
 
 enum {
-  /* Below this, nothing beats libc. */
+  /* Below this, nothing beats libc, and the short cut leaves bounds to the checker. */
   SMALL_BYTES = 2048,
   /* Below this, threads do not pay; above it, the general path's cost does not show. */
   SHORTCUT_BYTES = 256 << 10,
   MAX_PATTERN = 16,
 };
 
-/* Neither null, nor so high that a small range could wrap. */
-static bool is_plain_address(const void* address) {
-  return (intptr_t)address > 0;
-}
-
-/* On the CPU any host memory is the device's own, so there is nothing to look up. */
-static bool needs_no_lookup(const mc_queue* queue, const void* address, size_t size) {
-  return queue->kind == megcoreComputingHostQueue && queue->device->is_plain &&
-         !mc_shortcut_is_suspended() && is_plain_address(address) && size <= SHORTCUT_BYTES;
-}
-
 static megcoreStatus_t copy(mc_queue* queue, void* dst, const void* src, size_t size,
                             megcoreMemcpyKind_t kind) {
-  if (kind == megcoreMemcpyDeviceToDevice && needs_no_lookup(queue, dst, size) &&
-      is_plain_address(src) && !mc_ranges_overlap(dst, src, size)) {
-    const mc_command plain = {.op = MC_OP_COPY, .copy = {{dst, NULL}, {(char*)src, NULL}, size}};
-    return mc_queue_submit(queue, &plain);
-  }
   mc_command command;
   megcoreStatus_t status = mc_check_kind(kind);
   if (status == megcoreSuccess)
     status = mc_check_copy(queue->device, dst, src, size, kind, &command);
-  if (status != megcoreSuccess || command.copy.size == 0) return status;
+  if (status != megcoreSuccess || command.size == 0) return status;
   return mc_queue_submit(queue, &command);
 }
 
-static inline bool may_copy_directly(megcoreComputingHandle_t computing, const void* dst,
-                                     const void* src, size_t size, megcoreMemcpyKind_t kind) {
-  return mc_shortcut_is_open(computing) && (unsigned)kind <= megcoreMemcpyHostToHost &&
-         is_plain_address(dst) && is_plain_address(src) && !mc_ranges_overlap(dst, src, size);
+/* Neither address is null, or so high that a small range could wrap. */
+static inline bool is_plain_copy(const void* dst, const void* src, size_t size,
+                                 megcoreMemcpyKind_t kind) {
+  return (unsigned)kind <= megcoreMemcpyHostToHost && (intptr_t)dst > 0 && (intptr_t)src > 0 &&
+         !mc_ranges_overlap(dst, src, size);
 }
 
-/* Kept out of line, so that the short cut needs no stack frame for it. */
-static __attribute__((noinline)) megcoreStatus_t copy_in_general(megcoreComputingHandle_t computing,
-                                                                 void* dst, const void* src,
-                                                                 size_t size,
-                                                                 megcoreMemcpyKind_t kind,
-                                                                 const void* caller) {
-  if (size <= SHORTCUT_BYTES && may_copy_directly(computing, dst, src, size, kind)) {
-    mc_host_copy(dst, src, size, NULL);
-    return megcoreSuccess;
-  }
+/* These two are kept out of line, so that the shorter way needs no stack frame for the longer. */
+MC_OUT_OF_LINE megcoreStatus_t copy_in_general(megcoreComputingHandle_t computing, void* dst,
+                                               const void* src, size_t size,
+                                               megcoreMemcpyKind_t kind, const void* caller) {
   mc_call call;
-  if (mc_begin_computing(&call, "megcoreMemcpy", computing, MC_ACTS)) {
-    MC_OBSERVE(call(call.name, caller));
+  if (mc_begin_computing_from(&call, "megcoreMemcpy", caller, computing, MC_ACTS)) {
     call.status = copy(call.queue, dst, src, size, kind);
   }
   return mc_end(&call);
 }
 
+MC_OUT_OF_LINE megcoreStatus_t copy_inline(megcoreComputingHandle_t computing, void* dst,
+                                           const void* src, size_t size, megcoreMemcpyKind_t kind,
+                                           const void* caller) {
+  if (size > SHORTCUT_BYTES || !is_plain_copy(dst, src, size, kind) ||
+      !mc_host_may_use(dst, size, true) || !mc_host_may_use(src, size, false)) {
+    return copy_in_general(computing, dst, src, size, kind, caller);
+  }
+  if (size < SMALL_BYTES) {
+    memcpy(dst, src, size);
+  } else {
+    mc_host_copy(dst, src, size, NULL);
+  }
+  return megcoreSuccess;
+}
+
 megcoreStatus_t megcoreMemcpy(megcoreComputingHandle_t computing, void* dst, const void* src,
                               size_t sizeInBytes, megcoreMemcpyKind_t kind) {
-  if (sizeInBytes >= SMALL_BYTES || !may_copy_directly(computing, dst, src, sizeInBytes, kind)) {
-    return copy_in_general(computing, dst, src, sizeInBytes, kind, __builtin_return_address(0));
+  if (sizeInBytes >= SMALL_BYTES || !mc_shortcut_is_open(computing) ||
+      !is_plain_copy(dst, src, sizeInBytes, kind)) {
+    return (mc_shortcut_is_for(computing) ? copy_inline : copy_in_general)(
+        computing, dst, src, sizeInBytes, kind, __builtin_return_address(0));
   }
   memcpy(dst, src, sizeInBytes);
   return megcoreSuccess;
@@ -79,52 +74,51 @@ megcoreStatus_t megcoreMemcpy(megcoreComputingHandle_t computing, void* dst, con
  * suits a backend that fills only bytes. */
 static void set_pattern(mc_command* command, const unsigned char* pattern, size_t size) {
   if (size == 1) {
-    memset(command->fill.pattern, pattern[0], MAX_PATTERN);
+    memset(command->pattern, pattern[0], MAX_PATTERN);
   } else {
-    for (size_t i = 0; i < MAX_PATTERN; ++i) command->fill.pattern[i] = pattern[i & (size - 1)];
+    for (size_t i = 0; i < MAX_PATTERN; ++i) command->pattern[i] = pattern[i & (size - 1)];
   }
   while (size > 1 && memcmp(pattern, pattern + size / 2, size / 2) == 0) size /= 2;
-  command->pattern_size = (uint8_t)size;
+  command->variant = (uint8_t)size;
 }
 
 static megcoreStatus_t fill(mc_queue* queue, void* dst, const void* pattern, size_t pattern_size,
                             size_t size) {
   if (!mc_is_power_of_two(pattern_size) || pattern_size > MAX_PATTERN) {
-    return mc_fail(megcoreErrorInvalidArgument, "`patternSize` is %zu; use 1, 2, 4, 8 or 16",
-                   pattern_size);
+    return mc_invalid("`patternSize` is %zu; use 1, 2, 4, 8 or 16", pattern_size);
   }
   if ((size & (pattern_size - 1)) != 0) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "`sizeInBytes` (%zu) is not a multiple of `patternSize` (%zu)", size,
-                   pattern_size);
+    return mc_invalid("`sizeInBytes` (%zu) is not a multiple of `patternSize` (%zu)", size,
+                      pattern_size);
   }
   if (size == 0) return megcoreSuccess;
   if (pattern == NULL) return mc_fail_null("pattern");
-  mc_command command = {.op = MC_OP_FILL, .fill.size = size};
+  mc_command command = {&mc_fill_operation, .dst.address = dst, .size = size};
   set_pattern(&command, pattern, pattern_size);
-  if (needs_no_lookup(queue, dst, size)) {
-    command.fill.dst.address = dst;
-    return mc_queue_submit(queue, &command);
-  }
-  megcoreStatus_t status = mc_place_find(queue->device, dst, size, MC_EXPECT_OWN, "dst",
-                                         &command.fill.dst, &command.dst_side);
-  if (status == megcoreSuccess) status = mc_place_check_writable(command.fill.dst, size, "dst");
+  const megcoreStatus_t status =
+      queue->device->is_host && mc_host_may_use(dst, size, true)
+          ? megcoreSuccess
+          : mc_place_find(queue->device, dst, size, MC_EXPECT_OWN | MC_TO_WRITE, "dst",
+                          &command.dst, &command.dst_side);
   return status == megcoreSuccess ? mc_queue_submit(queue, &command) : status;
 }
 
-static megcoreStatus_t fill_in_general(mc_call_site site, megcoreComputingHandle_t computing,
-                                       void* dst, const void* pattern, size_t pattern_size,
-                                       size_t size) {
+static megcoreStatus_t fill_in_general(const char* name, const void* caller,
+                                       megcoreComputingHandle_t computing, void* dst,
+                                       const void* pattern, size_t pattern_size, size_t size) {
   mc_call call;
-  if (mc_begin_computing(&call, site.call, computing, MC_ACTS)) {
-    MC_OBSERVE(call(site.call, site.caller));
+  if (mc_begin_computing_from(&call, name, caller, computing, MC_ACTS)) {
     call.status = fill(call.queue, dst, pattern, pattern_size, size);
   }
   return mc_end(&call);
 }
 
-static bool may_fill_directly(megcoreComputingHandle_t computing, const void* dst, size_t size) {
-  return mc_shortcut_is_open(computing) && size <= SHORTCUT_BYTES && is_plain_address(dst);
+static inline bool may_fill_directly(megcoreComputingHandle_t computing, const void* dst,
+                                     size_t size) {
+  if ((intptr_t)dst <= 0) return false;
+  if (size < SMALL_BYTES && mc_shortcut_is_open(computing)) return true;
+  return size <= SHORTCUT_BYTES && mc_shortcut_is_for(computing) &&
+         mc_host_may_use(dst, size, true);
 }
 
 megcoreStatus_t megcoreMemset(megcoreComputingHandle_t computing, void* dst, int value,
@@ -134,7 +128,8 @@ megcoreStatus_t megcoreMemset(megcoreComputingHandle_t computing, void* dst, int
     return megcoreSuccess;
   }
   const unsigned char byte = (unsigned char)value;
-  return fill_in_general(MC_THIS_CALL, computing, dst, &byte, 1, sizeInBytes);
+  return fill_in_general(__func__, __builtin_return_address(0), computing, dst, &byte, 1,
+                         sizeInBytes);
 }
 
 megcoreStatus_t megcoreFill(megcoreComputingHandle_t computing, void* dst, const void* pattern,
@@ -145,5 +140,6 @@ megcoreStatus_t megcoreFill(megcoreComputingHandle_t computing, void* dst, const
     mc_host_fill(dst, pattern, patternSize, sizeInBytes, NULL);
     return megcoreSuccess;
   }
-  return fill_in_general(MC_THIS_CALL, computing, dst, pattern, patternSize, sizeInBytes);
+  return fill_in_general(__func__, __builtin_return_address(0), computing, dst, pattern,
+                         patternSize, sizeInBytes);
 }

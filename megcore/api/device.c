@@ -6,27 +6,20 @@
 #include <megcore_device.h>
 
 #include "megcore/api/call.h"
-#include "megcore/base/numbers.h"
-#include "megcore/base/structs.h"
 
 static void finalize(void* object) {
   mc_device_drop_handle(((mc_device_handle*)object)->device);
 }
 
 static mc_table_storage storage;
-mc_table mc_device_table = {.noun = "device handle",
-                            .invalid = megcoreErrorInvalidDeviceHandle,
-                            .tag = 0xd1,
-                            .capacity = 1 << 20,
-                            .object_size = sizeof(mc_device_handle),
-                            .finalize = finalize,
-                            .storage = &storage};
+mc_table mc_device_table = {"device handle", megcoreErrorInvalidDeviceHandle, 0xd1000000,
+                            1 << 20,         sizeof(mc_device_handle),        finalize,
+                            &storage};
 
 static megcoreStatus_t create(const mc_spec* spec, unsigned flags, megcoreDeviceHandle_t* created) {
-  void* object = NULL;
-  megcoreStatus_t status = mc_table_create(&mc_device_table, &object);
-  if (status != megcoreSuccess) return status;
-  mc_device_handle* handle = object;
+  megcoreStatus_t status = megcoreSuccess;
+  mc_device_handle* handle = mc_table_create(&mc_device_table, &status);
+  if (handle == NULL) return status;
   handle->id = spec->ordinal;
   handle->flags = flags;
   status = mc_device_open(spec, &handle->device);
@@ -43,7 +36,6 @@ megcoreStatus_t megcoreOpenDevice(megcoreDeviceHandle_t* device, const char* spe
   const char* setting = spec == NULL ? getenv("MEGCORE_DEVICE") : NULL;
   const bool from_setting = setting != NULL && *setting != '\0';
   if (spec == NULL) spec = from_setting ? setting : "cpu";
-
   mc_spec parsed = {0};
   megcoreStatus_t status = mc_spec_parse(spec, &parsed);
   if (status == megcoreSuccess) status = create(&parsed, 0, device);
@@ -108,7 +100,7 @@ megcoreStatus_t megcoreGetMemAlignment(megcoreDeviceHandle_t device, size_t* ali
 megcoreStatus_t megcoreActivate(megcoreDeviceHandle_t device) {
   mc_call call;
   if (mc_begin_device(&call, __func__, device, MC_ACTS) && call.device->slots.activate != NULL) {
-    call.device->observed.has_native_writers = true;
+    call.device->has_native_writers = true;
     call.status = call.device->slots.activate(call.device->native);
   }
   return mc_end(&call);
@@ -145,5 +137,14 @@ static megcoreStatus_t get_info(mc_device* device, megcoreDeviceInfo_t* theirs) 
 megcoreStatus_t megcoreGetDeviceInfo(megcoreDeviceHandle_t device, megcoreDeviceInfo_t* info) {
   mc_call call;
   if (mc_begin_device(&call, __func__, device, MC_ACTS)) call.status = get_info(call.device, info);
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreGetFeatureSupport(megcoreDeviceHandle_t device, megcoreFeature_t feature,
+                                         megcoreSupport_t* support) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_READS) && mc_require(&call, support, "support")) {
+    *support = mc_device_support(call.device, feature);
+  }
   return mc_end(&call);
 }

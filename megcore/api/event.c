@@ -1,67 +1,47 @@
-#include "megcore/api/event.h"
-
+/* The calls of events. */
 #include <megcore_event.h>
 
-#include "hal/host/alloc.h"
 #include "megcore/api/call.h"
+#include "megcore/queue/operations/operations.h"
 
-static void finalize(void* object) {
-  mc_observed_event_drop(&((mc_event*)object)->observed);
-  mc_queue_release(((mc_event*)object)->stamp.queue);
-}
-
-static mc_table_storage storage;
-static mc_table events = {.noun = "event",
-                          .invalid = megcoreErrorInvalidEvent,
-                          .tag = 0xe1,
-                          .capacity = MC_TABLE_CHUNK * MC_TABLE_CHUNKS,
-                          .object_size = sizeof(mc_event),
-                          .finalize = finalize,
-                          .storage = &storage};
-
-MC_BEGINS bool begin_event(mc_call* call, const char* name, megcoreEvent_t event,
-                           mc_call_mode mode) {
-  if (!mc_begin(call, name, &events, event)) return false;
-  call->queue = ((mc_event*)call->object)->stamp.queue;
+MC_INLINE bool begin_event(mc_call* call, const char* name, megcoreEvent_t event,
+                           mc_call_kind kind) {
+  if (!mc_begin(call, name, &mc_event_table, event)) return false;
+  call->queue = (mc_queue*)((mc_event*)call->object)->stamp.timeline;
   call->device = call->queue->device;
-  return mc_permit(call, mode);
+  return mc_permit(call, kind);
 }
 
-mc_event* mc_event_acquire(megcoreEvent_t handle) {
-  return mc_table_acquire(&events, handle);
-}
-
-static megcoreStatus_t create(mc_queue* queue, bool timed, mc_event** created) {
-  void* object = NULL;
-  megcoreStatus_t status = mc_table_create(&events, &object);
-  if (status != megcoreSuccess) return status;
-  mc_event* event = object;
-  event->timed = timed;
-  status = queue->ops->record(queue, event);
-  if (status != megcoreSuccess) {
-    mc_table_discard(event);
+static megcoreStatus_t give_stamp(mc_queue* queue, mc_event* event) {
+  mc_timeline* timeline = &queue->timeline;
+  if (event->timed) {
+    mc_table_retain(event);
+    const megcoreStatus_t status =
+        mc_queue_submit(queue, &(mc_command){&mc_timestamp_operation, .event = event});
+    if (status != megcoreSuccess) mc_table_release(event);
+    if (!event->is_taken) event->stamp = mc_timeline_stamp(timeline);
     return status;
   }
-  mc_queue_retain(queue);
-  *created = event;
-  return megcoreSuccess;
-}
-
-mc_event* mc_event_record_timed(mc_queue* queue) {
-  mc_event* event = NULL;
-  return create(queue, true, &event) == megcoreSuccess ? event : NULL;
+  event->stamp = mc_timeline_stamp(timeline);
+  const bool is_pinned = timeline->ops->pin != NULL
+                             ? timeline->ops->pin(timeline, event->stamp.sequence)
+                             : !mc_timeline_is_inline(timeline);
+  return is_pinned ? megcoreSuccess : mc_timeline_drain(timeline);
 }
 
 static megcoreStatus_t record(mc_queue* queue, unsigned flags, megcoreEvent_t* recorded) {
   if (recorded == NULL) return mc_fail_null("event");
-  if (flags & ~(unsigned)megcoreEventTiming) {
-    return mc_fail(megcoreErrorInvalidArgument, "`flags` is %#x; use 0 or megcoreEventTiming",
-                   flags);
+  if (flags & ~(unsigned)megcoreEventTiming) return mc_fail_flags(flags, "megcoreEventTiming");
+  megcoreStatus_t status = mc_queue_require_live(queue, "an event");
+  mc_event* event =
+      status == megcoreSuccess ? mc_event_create(&queue->timeline, flags != 0, &status) : NULL;
+  if (event == NULL) return status;
+  status = give_stamp(queue, event);
+  if (status != megcoreSuccess) {
+    mc_table_release(event);
+    return status;
   }
-  mc_event* event = NULL;
-  const megcoreStatus_t status = create(queue, flags & megcoreEventTiming, &event);
-  if (status != megcoreSuccess) return status;
-  MC_OBSERVE(record(queue, &event->observed));
+  MC_OBSERVE(record(event));
   *recorded = mc_table_publish(event);
   return megcoreSuccess;
 }
@@ -69,7 +49,7 @@ static megcoreStatus_t record(mc_queue* queue, unsigned flags, megcoreEvent_t* r
 megcoreStatus_t megcoreRecordEvent(megcoreComputingHandle_t computing, megcoreEvent_t* event,
                                    unsigned flags) {
   mc_call call;
-  if (mc_begin_computing(&call, __func__, computing, MC_ACTS)) {
+  if (mc_begin_computing(&call, __func__, computing, MC_RECORDS)) {
     call.status = record(call.queue, flags, event);
   }
   return mc_end(&call);
@@ -77,17 +57,16 @@ megcoreStatus_t megcoreRecordEvent(megcoreComputingHandle_t computing, megcoreEv
 
 static megcoreStatus_t wait_event(mc_queue* queue, megcoreEvent_t handle) {
   if (handle == NULL) return megcoreSuccess;
-  mc_event* event = mc_table_acquire(&events, handle);
-  if (event == NULL) return events.invalid;
-  const megcoreStatus_t status = mc_queue_wait_for(queue, event->stamp);
-  if (status == megcoreSuccess) MC_OBSERVE(wait(queue, event->stamp.queue, &event->observed));
+  mc_event* event = mc_table_acquire(&mc_event_table, handle);
+  if (event == NULL) return mc_event_table.invalid;
+  const megcoreStatus_t status = mc_queue_wait_for(queue, event->stamp, event, false);
   mc_table_release(event);
   return status;
 }
 
 megcoreStatus_t megcoreWaitEvent(megcoreComputingHandle_t computing, megcoreEvent_t event) {
   mc_call call;
-  if (mc_begin_computing(&call, __func__, computing, MC_ACTS)) {
+  if (mc_begin_computing(&call, __func__, computing, MC_WAITS)) {
     call.status = wait_event(call.queue, event);
   }
   return mc_end(&call);
@@ -99,8 +78,9 @@ megcoreStatus_t megcoreSynchronizeEvent(megcoreEvent_t event, int64_t timeoutNs)
   if (call.status == megcoreSuccess && event != NULL &&
       begin_event(&call, __func__, event, MC_ACTS)) {
     const mc_stamp stamp = ((mc_event*)call.object)->stamp;
-    if (mc_stamp_wait(stamp, deadline)) {
-      MC_OBSERVE(host_wait(stamp.queue, &((mc_event*)call.object)->observed));
+    if (mc_stamp_reached(stamp) ||
+        stamp.timeline->ops->wait(stamp.timeline, stamp.sequence, deadline)) {
+      MC_OBSERVE(host_wait(stamp.timeline, call.object));
       mc_releases_collect(call.device);
       call.status = mc_stamp_outcome(stamp, 0);
     } else {
@@ -112,8 +92,7 @@ megcoreStatus_t megcoreSynchronizeEvent(megcoreEvent_t event, int64_t timeoutNs)
 
 typedef struct {
   mc_watch watch;
-  mc_stamp stamp; /* with a reference to the queue, unless the event was null */
-  mc_observed_event observed;
+  mc_event* event; /* a reference, or null */
   megcoreEventCallback_t callback;
   void* user;
 } notice;
@@ -122,30 +101,25 @@ static void deliver(void* object) {
   notice due = *(notice*)object;
   mc_free(object);
   megcoreStatus_t status = megcoreSuccess;
-  if (due.stamp.queue != NULL) {
-    MC_OBSERVE(seen(due.stamp.queue, &due.observed));
-    mc_observed_event_drop(&due.observed);
-    mc_releases_collect(due.stamp.queue->device);
-    status = mc_stamp_outcome(due.stamp, 0);
-    mc_queue_release(due.stamp.queue);
+  if (due.event != NULL) {
+    const mc_stamp stamp = due.event->stamp;
+    MC_OBSERVE(seen(stamp.timeline, due.event));
+    mc_releases_collect(stamp.timeline->device);
+    status = mc_stamp_outcome(stamp, 0);
+    mc_table_release(due.event);
   }
   due.callback(due.user, status);
 }
 
-static megcoreStatus_t add_callback(const mc_event* event, megcoreEventCallback_t callback,
-                                    void* user) {
+static megcoreStatus_t add_callback(mc_event* event, megcoreEventCallback_t callback, void* user) {
   if (callback == NULL) return mc_fail_null("callback");
   const megcoreStatus_t status = mc_watch_start();
   if (status != megcoreSuccess) return status;
   notice* added = mc_alloc(sizeof *added);
   if (added == NULL) return mc_fail_host_memory();
-  *added = (notice){.callback = callback, .user = user};
-  if (event != NULL) {
-    added->stamp = event->stamp;
-    mc_queue_retain(event->stamp.queue);
-    mc_observed_event_share(&added->observed, &event->observed);
-  }
-  mc_watch_add(&added->watch, added->stamp, deliver, added);
+  *added = (notice){.event = event, .callback = callback, .user = user};
+  if (event != NULL) mc_table_retain(event);
+  mc_watch_add(&added->watch, event != NULL ? event->stamp : (mc_stamp){0}, deliver, added);
   return megcoreSuccess;
 }
 
@@ -162,15 +136,14 @@ megcoreStatus_t megcoreAddEventCallback(megcoreEvent_t event, megcoreEventCallba
 }
 
 static megcoreStatus_t time_of(megcoreEvent_t handle, const char* argument, int64_t* time) {
-  mc_event* event = mc_table_acquire(&events, handle);
-  if (event == NULL) return mc_fail(events.invalid, "`%s`: %s", argument, mc_message());
+  mc_event* event = mc_table_acquire(&mc_event_table, handle);
+  if (event == NULL) return mc_fail(mc_event_table.invalid, "`%s`: %s", argument, mc_message());
   const megcoreStatus_t status =
       event->timed ? mc_stamp_outcome(event->stamp, 0)
-                   : mc_fail(megcoreErrorInvalidArgument,
-                             "`%s` was recorded without megcoreEventTiming", argument);
+                   : mc_invalid("`%s` was recorded without megcoreEventTiming", argument);
   if (status == megcoreSuccess) {
     *time = event->time;
-    MC_OBSERVE(seen(event->stamp.queue, &event->observed));
+    MC_OBSERVE(seen(event->stamp.timeline, event));
   }
   mc_table_release(event);
   return status;
@@ -197,9 +170,5 @@ megcoreStatus_t megcoreGetElapsedTime(megcoreEvent_t start, megcoreEvent_t end,
 }
 
 megcoreStatus_t megcoreDestroyEvent(megcoreEvent_t event) {
-  mc_call call = {.name = __func__};
-  if (event != NULL && begin_event(&call, __func__, event, MC_READS)) {
-    call.status = mc_table_close(call.object);
-  }
-  return mc_end(&call);
+  return mc_destroy(__func__, &mc_event_table, event);
 }

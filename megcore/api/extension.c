@@ -10,9 +10,7 @@ static megcoreStatus_t get(const mc_call* call, const char* name, megcoreExtensi
   if (name == NULL) return mc_fail_null("name");
   if (extension == NULL) return mc_fail_null("extension");
   const char* dot = strchr(name, '.');
-  if (dot == NULL) {
-    return mc_fail(megcoreErrorInvalidArgument, "\"%.64s\" is not of the form backend.table", name);
-  }
+  if (dot == NULL) return mc_invalid("\"%.64s\" is not of the form backend.table", name);
   char prefix[2 * MC_BACKEND_NAME_SIZE];
   snprintf(prefix, sizeof prefix, "%.*s", (int)(dot - name), name);
   mc_backend* backend = call->device != NULL ? call->device->backend : NULL;
@@ -26,13 +24,13 @@ static megcoreStatus_t get(const mc_call* call, const char* name, megcoreExtensi
     return mc_fail(megcoreErrorUnsupported, "backend %s has no extension \"%.64s\"",
                    backend->table.name, name);
   }
-  if (call->device != NULL && mc_device_is_barred(call->device)) {
-    return mc_fail_barred(call->device->barred);
+  if (call->device != NULL && mc_device_is_unusable(call->device)) {
+    return mc_fail_unusable(call->device->unusable);
   }
   *extension =
       (megcoreExtension_t){.table = table,
                            .device = call->device != NULL ? call->device->native : NULL,
-                           .queue = call->queue != NULL ? call->queue->backend_queue : NULL};
+                           .queue = call->queue != NULL ? call->queue->timeline.stream : NULL};
   return megcoreSuccess;
 }
 

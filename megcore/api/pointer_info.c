@@ -4,10 +4,8 @@
 #include <megcore_special_memory.h>
 
 #include "megcore/api/call.h"
-#include "megcore/base/structs.h"
 #include "megcore/memory/mapping.h"
 #include "megcore/memory/options.h"
-#include "megcore/memory/pool/find.h"
 #include "megcore/memory/registration.h"
 
 static void set_owner(megcorePointerInfo_t* info, const mc_device* device, int ordinal) {
@@ -26,17 +24,17 @@ static void describe_whole(const mc_region* region, megcorePointerInfo_t* info) 
 
 static void describe_region(mc_region* region, const void* address, megcorePointerInfo_t* info) {
   describe_whole(region, info);
-  if (region->range != NULL) {
+  info->flags = region->options.flags;
+info->pageSize = region->options.pageSize;
+mc_mapping_describe(region, address, info);
+if (region->range != NULL) {
     mc_pool_entry entry = {0};
     mc_pool_finding finding = MC_FOUND_NOTHING;
-    if (!mc_device_is_barred(region->device))
+    if (!mc_device_is_unusable(region->device))
       finding = mc_pool_find(region->range, address, &entry);
     if (finding != MC_FOUND_LIVE) info->kind = megcorePointerUnmapped;
     info->base = finding != MC_FOUND_NOTHING ? entry.address : NULL;
     info->sizeInBytes = finding != MC_FOUND_NOTHING ? entry.size : 0;
-  } else if (region->ops != NULL && !mc_mapping_describe(region, address, info)) {
-    info->flags = mc_options_of(region).flags;
-    info->pageSize = mc_options_of(region).pageSize;
   }
   if (info->kind == megcorePointerUnmapped) info->access = 0;
 }
@@ -106,7 +104,7 @@ static void describe(mc_call* call, const void* address, megcorePointerInfo_t* i
     describe_foreign(call, address, info);
   }
   const bool on_host = info->kind == megcorePointerPageable || info->kind == megcorePointerPinned;
-  if (on_host && mc_device_is_host(device)) info->deviceAddress = (void*)address;
+  if (on_host && device->is_host) info->deviceAddress = (void*)address;
 }
 
 megcoreStatus_t megcoreGetPointerInfo(megcoreDeviceHandle_t device, const void* address,

@@ -2,11 +2,8 @@
 #include <megcore_pool.h>
 
 #include "megcore/api/call.h"
-#include "megcore/api/pool_async.h"
-#include "megcore/api/sleep.h"
-#include "megcore/base/structs.h"
 #include "megcore/memory/allocation.h"
-#include "megcore/memory/pool/lifetime.h"
+#include "megcore/memory/region/backing.h"
 
 typedef struct {
   mc_slot slot;
@@ -16,34 +13,29 @@ typedef struct {
 static void finalize(void* object) {
   mc_pool* pool = ((pool_handle*)object)->pool;
   mc_device* device = pool->device;
-  if (pool != device->account.default_pools[MC_REGION_DEVICE]) mc_pool_destroy(pool);
+  if (pool != device->account->default_pools[MC_REGION_DEVICE]) mc_pool_destroy(pool);
   mc_device_drop_handle(device);
 }
 
 static mc_table_storage storage;
-static mc_table pools = {.noun = "pool",
-                         .invalid = megcoreErrorInvalidArgument,
-                         .tag = 0xb1,
-                         .capacity = 65536,
-                         .object_size = sizeof(pool_handle),
-                         .finalize = finalize,
-                         .storage = &storage};
+static mc_table pools = {"pool",  megcoreErrorInvalidArgument, 0xb1000000,
+                         65536,   sizeof(pool_handle),         finalize,
+                         &storage};
 
-MC_BEGINS mc_pool* begin_pool(mc_call* call, const char* name, megcorePool_t handle,
-                              mc_call_mode mode) {
+MC_INLINE mc_pool* begin_pool(mc_call* call, const char* name, megcorePool_t handle,
+                              mc_call_kind kind) {
   if (!mc_begin(call, name, &pools, handle)) return NULL;
   mc_pool* pool = ((pool_handle*)call->object)->pool;
   call->device = pool->device;
-  return mc_permit(call, mode) ? pool : NULL;
+  return mc_permit(call, kind) ? pool : NULL;
 }
 
 static megcoreStatus_t open_pool(mc_device* device, bool is_new, megcorePool_t* opened) {
   if (opened == NULL) return mc_fail_null("pool");
-  void* object = NULL;
-  megcoreStatus_t status = mc_table_create(&pools, &object);
-  if (status != megcoreSuccess) return status;
-  pool_handle* handle = object;
-  handle->pool = device->account.default_pools[MC_REGION_DEVICE];
+  megcoreStatus_t status = megcoreSuccess;
+  pool_handle* handle = mc_table_create(&pools, &status);
+  if (handle == NULL) return status;
+  handle->pool = device->account->default_pools[MC_REGION_DEVICE];
   if (is_new) status = mc_pool_create(device, &handle->pool);
   if (status != megcoreSuccess) {
     mc_table_discard(handle);
@@ -70,10 +62,28 @@ megcoreStatus_t megcoreOpenDefaultPool(megcorePool_t* pool, megcoreDeviceHandle_
   return mc_end(&call);
 }
 
+/* Its live allocations stay valid, and nobody could wake them later. */
+static megcoreStatus_t wake_if_live(mc_pool* pool) {
+  if (mc_device_is_unusable(pool->device) ||
+      pool == pool->device->account->default_pools[MC_REGION_DEVICE])
+    return megcoreSuccess;
+  mc_lock(&pool->lock);
+  const bool must_wake = pool->state != MC_POOL_AWAKE && pool->live > 0;
+  mc_unlock(&pool->lock);
+  if (!must_wake) return megcoreSuccess;
+  const megcoreStatus_t status =
+      mc_thread.in_host_function != 0 ? mc_fail_in_host_function() : mc_pool_wake(pool);
+  if (status == megcoreSuccess) return status;
+  return mc_fail(status, "the pool sleeps with live allocations, and cannot be woken: %s",
+                 mc_message());
+}
+
 megcoreStatus_t megcoreDestroyPool(megcorePool_t pool) {
   if (pool == NULL) return megcoreSuccess;
   mc_call call;
-  if (begin_pool(&call, __func__, pool, MC_READS)) call.status = mc_table_close(call.object);
+  mc_pool* ours = begin_pool(&call, __func__, pool, MC_READS);
+  if (ours != NULL) call.status = wake_if_live(ours);
+  if (call.status == megcoreSuccess) call.status = mc_table_close(call.object);
   return mc_end(&call);
 }
 
@@ -83,8 +93,8 @@ static megcoreStatus_t allocate_from(mc_queue* queue, megcorePool_t handle, size
   if (held == NULL) return pools.invalid;
   const megcoreStatus_t status =
       held->pool->device == queue->device
-          ? mc_memory_allocate_from(held->pool, queue, size, address)
-          : mc_fail(megcoreErrorInvalidArgument, "the pool is on %s", held->pool->device->name);
+          ? mc_memory_allocate_from(held->pool, &queue->timeline, size, address)
+          : mc_invalid("the pool is on %s", held->pool->device->name);
   mc_table_release(held);
   return status;
 }
@@ -92,7 +102,8 @@ static megcoreStatus_t allocate_from(mc_queue* queue, megcorePool_t handle, size
 megcoreStatus_t megcoreMallocFromPool(megcoreComputingHandle_t computing, megcorePool_t pool,
                                       void** address, size_t sizeInBytes) {
   mc_call call;
-  if (mc_begin_computing(&call, __func__, computing, MC_ACTS) && mc_require_stream(&call)) {
+  if (mc_begin_computing(&call, __func__, computing, MC_ALLOCATES) &&
+      mc_require_live(&call, "stream-ordered memory")) {
     call.status = allocate_from(call.queue, pool, sizeInBytes, address);
   }
   return mc_end(&call);
@@ -120,14 +131,14 @@ megcoreStatus_t megcoreTrimPool(megcorePool_t pool, size_t keepBytes) {
 
 /* Lets the figures include the frees that have finished. */
 static bool prepare_stats(mc_call* call) {
-  const megcoreStatus_t barred = call->device->barred;
-  if (barred != megcoreSuccess) {
-    call->status = mc_fail_barred(barred);
+  const megcoreStatus_t unusable = call->device->unusable;
+  if (unusable != megcoreSuccess) {
+    call->status = mc_fail_unusable(unusable);
   } else if (mc_thread.in_callback == 0) {
     mc_run_deferred();
     mc_releases_collect(call->device);
   }
-  return barred == megcoreSuccess;
+  return unusable == megcoreSuccess;
 }
 
 static megcoreStatus_t write_stats(megcoreMemoryStats_t ours, megcoreMemoryStats_t* theirs) {
@@ -147,8 +158,7 @@ megcoreStatus_t megcoreSleepPool(megcorePool_t pool, unsigned flags) {
   mc_call call;
   mc_pool* ours = begin_pool(&call, __func__, pool, MC_ACTS);
   if (ours != NULL && flags & ~(unsigned)megcoreSleepKeepContents) {
-    call.status = mc_fail(megcoreErrorInvalidArgument,
-                          "`flags` is %#x; use 0 or megcoreSleepKeepContents", flags);
+    call.status = mc_fail_flags(flags, "megcoreSleepKeepContents");
   } else if (ours != NULL) {
     call.status = mc_pool_sleep(ours, flags & megcoreSleepKeepContents);
     if (call.status == megcoreSuccess) MC_OBSERVE(device_wait());
@@ -166,7 +176,7 @@ megcoreStatus_t megcoreWakePool(megcorePool_t pool) {
 megcoreStatus_t megcoreSetMemoryLimit(megcoreDeviceHandle_t device, size_t bytes) {
   mc_call call;
   if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
-    call.device->account.limit = bytes;
+    call.device->account->limit = bytes;
     if (bytes != 0) mc_pools_trim(call.device, MC_REGION_DEVICE, bytes);
   }
   return mc_end(&call);
@@ -202,7 +212,7 @@ megcoreStatus_t megcoreSetOutOfMemoryHook(megcoreDeviceHandle_t device,
                                           megcoreOutOfMemoryHook_t hook, void* user) {
   mc_call call;
   if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
-    mc_account* account = &call.device->account;
+    mc_account* account = call.device->account;
     mc_lock(&account->default_pools[MC_REGION_DEVICE]->lock);
     account->hook = hook;
     account->hook_user = user;

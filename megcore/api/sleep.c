@@ -1,29 +1,15 @@
-#include "megcore/api/sleep.h"
-
-#include "hal/host/alloc.h"
+/* Putting a pool to sleep, and waking it. */
 #include "hal/host/text.h"
-#include "megcore/base/error.h"
-#include "megcore/memory/pool/growth.h"
+#include "megcore/api/call.h"
+#include "megcore/memory/pool/reclaim.h"
+#include "megcore/memory/registration.h"
 #include "megcore/queue/copy/transfer.h"
-
-typedef struct mc_saved_span {
-  struct mc_saved_span* next;
-  mc_span pages;
-  char contents[];
-} saved_span;
-
-void mc_range_drop_saved(mc_range* range) {
-  for (saved_span* saved = range->saved; saved != NULL; saved = range->saved) {
-    range->saved = saved->next;
-    mc_free(saved);
-  }
-}
 
 /* Returns the state that it found. */
 static mc_pool_state change_state(mc_pool* pool, mc_pool_state from, mc_pool_state to) {
   mc_lock(&pool->lock);
   const mc_pool_state found = pool->state;
-  if (found == from) pool->state = to;
+  if (found == from) mc_pool_set_state(pool, to);
   mc_unlock(&pool->lock);
   return found;
 }
@@ -43,22 +29,10 @@ static mc_span whole(const mc_range* range) {
   return (mc_span){range->base, range->end};
 }
 
-static megcoreStatus_t transfer(mc_range* range, mc_span span, char* host, bool upload) {
-  const mc_place device_side = {span.begin, range->region};
-  const mc_place host_side = {host, NULL};
-  const mc_command command = {.op = MC_OP_COPY,
-                              .dst_side = upload ? MC_SIDE_LOCAL : MC_SIDE_PAGEABLE,
-                              .src_side = upload ? MC_SIDE_PAGEABLE : MC_SIDE_LOCAL,
-                              .copy = {upload ? device_side : host_side,
-                                       upload ? host_side : device_side, mc_span_size(span)}};
-  mc_lent_threads alone;
-  mc_lent_threads_init(&alone, 1, 0);
-  return mc_transfer_copy(range->pool->device, &command, &alone.parallel);
-}
-
 static megcoreStatus_t save(mc_range* range) {
   MC_FOR_EACH_RUN(run, range, whole(range), true) {
-    saved_span* saved = mc_alloc_aligned(alignof(max_align_t), sizeof *saved + mc_span_size(run));
+    mc_saved_span* saved =
+        mc_alloc_aligned(alignof(max_align_t), sizeof *saved + mc_span_size(run));
     if (saved == NULL) {
       return mc_fail(megcoreErrorMemoryAllocation, "the host has no %s to keep the contents in",
                      mc_format_size(mc_span_size(run)).text);
@@ -66,17 +40,20 @@ static megcoreStatus_t save(mc_range* range) {
     saved->next = range->saved;
     saved->pages = run;
     range->saved = saved;
-    const megcoreStatus_t status = transfer(range, run, saved->contents, false);
+    const megcoreStatus_t status =
+        mc_download(range->pool->device, saved->contents, (mc_place){run.begin, range->region},
+                    mc_span_size(run));
     if (status != megcoreSuccess) return status;
   }
   return megcoreSuccess;
 }
 
 static megcoreStatus_t restore(mc_range* range) {
-  for (saved_span* saved = range->saved; saved != NULL; saved = saved->next) {
+  for (mc_saved_span* saved = range->saved; saved != NULL; saved = saved->next) {
     MC_FOR_EACH_RUN(run, range, saved->pages, true) {
       const megcoreStatus_t status =
-          transfer(range, run, saved->contents + (run.begin - saved->pages.begin), true);
+          mc_upload(range->pool->device, (mc_place){run.begin, range->region},
+                    saved->contents + (run.begin - saved->pages.begin), mc_span_size(run));
       if (status != megcoreSuccess) return status;
     }
   }
@@ -96,18 +73,22 @@ static void drop_all_saved(mc_pool* pool) {
   }
 }
 
-static bool is_used_elsewhere(mc_pool* pool) {
-  bool found = false;
+static megcoreStatus_t wait_for_users(mc_pool* pool) {
+  bool is_used_elsewhere = false;
+  bool is_registered = false;
   mc_lock(&pool->lock);
   for (const mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
-    found |= range->region->used_elsewhere;
+    is_used_elsewhere |= range->region->used_elsewhere;
+    is_registered |= mc_registrations_meet(range->base, range->region->size);
   }
   mc_unlock(&pool->lock);
-  return found;
+  if (is_registered) return mc_fail(megcoreErrorNotPermitted, "unregister the pool's memory first");
+  mc_releases_wait_for_work(pool->device, is_used_elsewhere);
+  return megcoreSuccess;
 }
 
 static megcoreStatus_t fall_asleep(mc_pool* pool, bool keep_contents) {
-  mc_lock(&pool->device->account.growth_lock);
+  mc_lock(&pool->device->account->growth_lock);
   mc_pool_shed(pool, SIZE_MAX);
   megcoreStatus_t status = megcoreSuccess;
   for (mc_range* range = pool->heap.ranges; range && status == megcoreSuccess;
@@ -120,7 +101,7 @@ static megcoreStatus_t fall_asleep(mc_pool* pool, bool keep_contents) {
   } else {
     drop_all_saved(pool);
   }
-  mc_unlock(&pool->device->account.growth_lock);
+  mc_unlock(&pool->device->account->growth_lock);
   return status;
 }
 
@@ -131,8 +112,8 @@ megcoreStatus_t mc_pool_sleep(mc_pool* pool, bool keep_contents) {
   }
   const mc_pool_state found = change_state(pool, MC_POOL_AWAKE, MC_POOL_FALLING_ASLEEP);
   if (found != MC_POOL_AWAKE) return found == MC_POOL_ASLEEP ? mc_fail_asleep() : fail_changing();
-  mc_releases_wait_for_work(pool->device, is_used_elsewhere(pool));
-  const megcoreStatus_t status = fall_asleep(pool, keep_contents);
+  megcoreStatus_t status = wait_for_users(pool);
+if (status == megcoreSuccess) status = fall_asleep(pool, keep_contents);
   if (status != megcoreSuccess) change_state(pool, MC_POOL_FALLING_ASLEEP, MC_POOL_AWAKE);
   return status;
 }

@@ -3,10 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "hal/host/alloc.h"
 #include "megcore/api/call.h"
-#include "megcore/memory/pool/pool.h"
-#include "megcore/memory/pool/slab.h"
 
 /* The few opcodes used here, all of which the viewer's own reader knows. */
 enum {
@@ -38,11 +35,9 @@ static void put(pickle* out, const void* bytes, size_t size) {
   if (out->is_incomplete) return;
   if (out->size + size > out->capacity) {
     const size_t capacity = 2 * out->capacity + 4096;
-    unsigned char* larger = mc_alloc_aligned(16, capacity);
+    unsigned char* larger = mc_grow(out->bytes, out->size, capacity);
     out->is_incomplete = larger == NULL;
     if (larger == NULL) return;
-    if (out->size > 0) memcpy(larger, out->bytes, out->size);
-    mc_free(out->bytes);
     out->bytes = larger;
     out->capacity = capacity;
   }
@@ -183,9 +178,9 @@ static void put_device(pickle* out, mc_device* device) {
   begin_item(out);
   begin_list(out, "segments");
   size_t others = 0;
-  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+  for (mc_pool* pool = device->account->pools; pool != NULL; pool = pool->next) {
     if (pool->kind != MC_REGION_DEVICE) continue;
-    const size_t number = pool == device->account.default_pools[MC_REGION_DEVICE] ? 0 : ++others;
+    const size_t number = pool == device->account->default_pools[MC_REGION_DEVICE] ? 0 : ++others;
     mc_lock(&pool->lock);
     for (const mc_range* range = pool->heap.ranges; range != NULL; range = range->next) {
       put_range(out, range, number);
@@ -209,7 +204,7 @@ static megcoreStatus_t save(const pickle* out, const char* path) {
     const bool is_written = fwrite(out->bytes, 1, out->size, file) == out->size;
     if (fclose(file) == 0 && is_written) return megcoreSuccess;
   }
-  return mc_fail(megcoreErrorInvalidArgument, "cannot write \"%.512s\": %s", path, strerror(errno));
+  return mc_invalid("cannot write \"%.512s\": %s", path, strerror(errno));
 }
 
 megcoreStatus_t megcoreWriteMemorySnapshot(megcoreDeviceHandle_t device, const char* path) {

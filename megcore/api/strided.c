@@ -2,27 +2,18 @@
 #include <megcore_strided.h>
 
 #include "megcore/api/call.h"
-#include "megcore/base/structs.h"
-#include "megcore/queue/copy/enqueue.h"
-#include "megcore/queue/copy/plan.h"
+#include "megcore/api/copy_plan.h"
+#include "megcore/queue/copy/route.h"
 
 typedef struct {
   mc_slot slot;
   mc_plan plan;
 } plan_handle;
 
-static void finalize(void* object) {
-  (void)object;
-}
-
 static mc_table_storage storage;
-static mc_table plans = {.noun = "copy plan",
-                         .invalid = megcoreErrorInvalidArgument,
-                         .tag = 0x91,
-                         .capacity = MC_TABLE_CHUNK * MC_TABLE_CHUNKS,
-                         .object_size = sizeof(plan_handle),
-                         .finalize = finalize,
-                         .storage = &storage};
+static mc_table plans = {"copy plan", megcoreErrorInvalidArgument, 0x91000000,
+                         1 << 24,     sizeof(plan_handle),         NULL,
+                         &storage};
 
 static megcoreStatus_t read_and_plan(const megcoreStridedCopy_t* theirs, megcoreStridedCopy_t* copy,
                                      mc_plan* plan) {
@@ -34,7 +25,7 @@ static megcoreStatus_t read_and_plan(const megcoreStridedCopy_t* theirs, megcore
 static megcoreStatus_t submit(mc_queue* queue, const mc_plan* plan, void* dst, const void* src) {
   mc_command command;
   const megcoreStatus_t status = mc_plan_bind(plan, queue->device, dst, src, &command);
-  if (status != megcoreSuccess || command.copy.size == 0) return status;
+  if (status != megcoreSuccess || command.size == 0) return status;
   return mc_queue_submit(queue, &command);
 }
 
@@ -78,7 +69,7 @@ static void describe(const mc_job* job, bool pageable, megcoreCopyPlanInfo_t* in
 static mc_endpoint imagine_side(mc_device* device, const mc_plan_side* side, bool on_device) {
   mc_endpoint end = {.pinned_for = device,
                      .memory.offset = (size_t)(side->first_run - side->lowest)};
-  if (on_device && !mc_device_is_host(device)) end.device = device;
+  if (on_device && !device->is_host) end.device = device;
   return end;
 }
 
@@ -96,10 +87,9 @@ static megcoreStatus_t examine(mc_device* device, const megcoreStridedCopy_t* co
   }
   mc_command command;
   const megcoreStatus_t status = mc_plan_bind(plan, device, copy->dst, copy->src, &command);
-  if (status != megcoreSuccess || command.copy.size == 0) return status;
+  if (status != megcoreSuccess || command.size == 0) return status;
   const mc_job job = mc_job_of(device, &command);
-  describe(&job, command.dst_side == MC_SIDE_PAGEABLE || command.src_side == MC_SIDE_PAGEABLE,
-           info);
+  describe(&job, mc_command_has_pageable_side(&command), info);
   return megcoreSuccess;
 }
 
@@ -111,7 +101,7 @@ static megcoreStatus_t plan_copy(mc_device* device, const megcoreStridedCopy_t* 
   void* object = NULL;
   megcoreStatus_t status = read_and_plan(theirs, &copy, &plan);
   if (status == megcoreSuccess) status = examine(device, &copy, &plan, &info);
-  if (status == megcoreSuccess && handle != NULL) status = mc_table_create(&plans, &object);
+  if (status == megcoreSuccess && handle != NULL) object = mc_table_create(&plans, &status);
   if (status == megcoreSuccess && their_info != NULL) {
     status =
         mc_struct_write(&info, sizeof info, MC_SIZE_THROUGH(megcoreCopyPlanInfo_t, backendCalls),
@@ -154,10 +144,7 @@ megcoreStatus_t megcoreCopyPlanned(megcoreComputingHandle_t computing, megcoreCo
 }
 
 megcoreStatus_t megcoreDestroyCopyPlan(megcoreCopyPlan_t plan) {
-  if (plan == NULL) return megcoreSuccess;
-  mc_call call;
-  if (mc_begin(&call, __func__, &plans, plan)) call.status = mc_table_close(call.object);
-  return mc_end(&call);
+  return mc_destroy(__func__, &plans, plan);
 }
 
 const char* megcoreGetCopyPathName(megcoreCopyPath_t path) {

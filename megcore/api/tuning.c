@@ -5,9 +5,8 @@
 #include <megcore_event.h>
 #include <megcore_tuning.h>
 
-#include "hal/host/alloc.h"
 #include "megcore/api/call.h"
-#include "megcore/queue/operations/evict_cache.h"
+#include "megcore/queue/operations/operations.h"
 
 /* Runs that are submitted ahead, so that the device does not wait for the host between them. */
 enum { RUNS_IN_FLIGHT = 16 };
@@ -16,10 +15,10 @@ megcoreStatus_t megcoreEvictCache(megcoreComputingHandle_t computing) {
   mc_call call;
   if (mc_begin_computing(&call, __func__, computing, MC_ACTS)) {
     /* Now, so that a lack of memory refuses the call instead of failing the handle. */
-    mc_command fill;
-    call.status = mc_eviction_prepare(call.device, &fill);
+    call.status = mc_eviction_prepare(call.device);
     if (call.status == megcoreSuccess) {
-      call.status = mc_queue_submit(call.queue, &(mc_command){.op = MC_OP_EVICT_CACHE});
+      call.status =
+          mc_queue_submit(call.queue, &(mc_command){.operation = &mc_evict_cache_operation});
     }
   }
   return mc_end(&call);
@@ -105,12 +104,10 @@ static megcoreStatus_t time_work(const trial* timed, int64_t* nanoseconds, size_
 static megcoreStatus_t check(const mc_queue* queue, const trial* timed, size_t runs) {
   if (timed->work == NULL) return mc_fail_null("work");
   if (timed->flags & ~(unsigned)megcoreTimeCold) {
-    return mc_fail(megcoreErrorInvalidArgument, "`flags` is %#x; use 0 or megcoreTimeCold",
-                   timed->flags);
+    return mc_fail_flags(timed->flags, "megcoreTimeCold");
   }
   if (runs == 0 || runs > MEGCORE_MAX_TIMED_RUNS) {
-    return mc_fail(megcoreErrorInvalidArgument, "`runs` is %zu; use 1 to %d", runs,
-                   MEGCORE_MAX_TIMED_RUNS);
+    return mc_invalid("`runs` is %zu; use 1 to %d", runs, MEGCORE_MAX_TIMED_RUNS);
   }
   return mc_queue_require_live(queue, "a timing");
 }
@@ -124,9 +121,8 @@ megcoreStatus_t megcoreTimeWork(megcoreComputingHandle_t computing, megcoreWorkF
   if (mc_begin_computing(&call, __func__, computing, MC_ACTS) &&
       mc_require(&call, nanoseconds, "nanoseconds")) {
     call.status = check(call.queue, &timed, runs);
-    mc_command fill;
     if (call.status == megcoreSuccess && flags & megcoreTimeCold) {
-      call.status = mc_eviction_prepare(call.device, &fill);
+      call.status = mc_eviction_prepare(call.device);
     }
     mc_table_release(call.object);
     call.object = NULL;

@@ -16,41 +16,40 @@ static void finalize(void* object) {
 }
 
 static mc_table_storage storage;
-static mc_table handles = {.noun = "physical memory handle",
-                           .invalid = megcoreErrorInvalidArgument,
-                           .tag = 0x7f,
-                           .capacity = 1 << 22,
-                           .object_size = sizeof(physical_handle),
-                           .finalize = finalize,
-                           .storage = &storage};
+static mc_table handles = {"physical memory handle",
+                           megcoreErrorInvalidArgument,
+                           0x7f000000,
+                           1 << 22,
+                           sizeof(physical_handle),
+                           finalize,
+                           &storage};
 
-MC_BEGINS bool begin_virtual(mc_call* call, const char* name, megcoreDeviceHandle_t device,
-                             mc_call_mode mode) {
-  if (!mc_begin_device(call, name, device, mode)) return false;
+MC_INLINE bool begin_virtual(mc_call* call, const char* name, megcoreDeviceHandle_t device,
+                             mc_call_kind kind) {
+  if (!mc_begin_device(call, name, device, kind)) return false;
   if (call->device->slots.map == NULL) call->status = mc_fail_absent(megcoreFeatureVirtualMemory);
   return call->status == megcoreSuccess;
 }
 
-MC_BEGINS mc_physical* begin_physical(mc_call* call, const char* name,
-                                      megcorePhysicalMemory_t handle, mc_call_mode mode) {
+MC_INLINE mc_physical* begin_physical(mc_call* call, const char* name,
+                                      megcorePhysicalMemory_t handle, mc_call_kind kind) {
   if (!mc_begin(call, name, &handles, handle)) return NULL;
   mc_physical* physical = ((physical_handle*)call->object)->physical;
   call->device = physical->record.device;
-  return mc_permit(call, mode) ? physical : NULL;
+  return mc_permit(call, kind) ? physical : NULL;
 }
 
 static megcoreStatus_t read_options(const mc_device* device, const megcoreMemoryOptions_t* theirs,
                                     megcoreMemoryOptions_t* options) {
   const megcoreStatus_t status = mc_options_read(device, theirs, options);
   if (status != megcoreSuccess || (options->flags & megcoreMemoryManaged) == 0) return status;
-  return mc_fail(megcoreErrorInvalidArgument, "physical memory cannot be megcoreMemoryManaged");
+  return mc_invalid("physical memory cannot be megcoreMemoryManaged");
 }
 
 static megcoreStatus_t check_size(size_t size, size_t unit) {
   if (size != 0 && size % unit == 0) return megcoreSuccess;
-  return mc_fail(megcoreErrorInvalidArgument,
-                 "`sizeInBytes` is %zu, and must be a positive multiple of the granularity, %s",
-                 size, mc_format_size(unit).text);
+  return mc_invalid("`sizeInBytes` is %zu, and must be a positive multiple of the granularity, %s",
+                    size, mc_format_size(unit).text);
 }
 
 megcoreStatus_t megcoreGetMemoryGranularity(megcoreDeviceHandle_t device,
@@ -86,13 +85,13 @@ megcoreStatus_t megcoreReserveAddresses(megcoreDeviceHandle_t device, void** add
 
 /* Takes over the caller's place among the memory's users. */
 static megcoreStatus_t hand_out(mc_physical* physical, megcorePhysicalMemory_t* handle) {
-  void* object = NULL;
-  const megcoreStatus_t status = mc_table_create(&handles, &object);
-  if (status != megcoreSuccess) {
+  megcoreStatus_t status = megcoreSuccess;
+  physical_handle* object = mc_table_create(&handles, &status);
+  if (object == NULL) {
     mc_physical_leave(physical);
     return status;
   }
-  ((physical_handle*)object)->physical = physical;
+  object->physical = physical;
   *handle = mc_table_publish(object);
   return megcoreSuccess;
 }
@@ -112,7 +111,8 @@ megcoreStatus_t megcoreCreatePhysicalMemory(megcorePhysicalMemory_t* physical,
                                             megcoreDeviceHandle_t device, size_t sizeInBytes,
                                             const megcoreMemoryOptions_t* options) {
   mc_call call;
-  if (begin_virtual(&call, __func__, device, MC_ACTS) && mc_require(&call, physical, "physical")) {
+  if (begin_virtual(&call, __func__, device, MC_ALLOCATES) &&
+      mc_require(&call, physical, "physical")) {
     call.status = create(call.device, sizeInBytes, options, physical);
   }
   return mc_end(&call);
@@ -141,12 +141,7 @@ megcoreStatus_t megcoreOpenPhysicalMemory(megcorePhysicalMemory_t* physical,
 }
 
 megcoreStatus_t megcoreDestroyPhysicalMemory(megcorePhysicalMemory_t physical) {
-  if (physical == NULL) return megcoreSuccess;
-  mc_call call;
-  if (begin_physical(&call, __func__, physical, MC_READS)) {
-    call.status = mc_table_close(call.object);
-  }
-  return mc_end(&call);
+  return mc_destroy(__func__, &handles, physical);
 }
 
 megcoreStatus_t megcoreMapMemory(megcorePhysicalMemory_t physical, void* address) {
@@ -164,8 +159,7 @@ megcoreStatus_t megcoreSetMemoryAccess(megcoreDeviceHandle_t device, void* addre
     call.status = mc_mapping_protect(call.device, address, access == megcoreAccessReadWrite);
   } else {
     call.status =
-        mc_fail(megcoreErrorInvalidArgument,
-                "`access` is %d; use megcoreAccessRead or megcoreAccessReadWrite", (int)access);
+        mc_invalid("`access` is %d; use megcoreAccessRead or megcoreAccessReadWrite", (int)access);
   }
   return mc_end(&call);
 }

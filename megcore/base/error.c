@@ -12,7 +12,7 @@
 
 MC_THREAD_LOCAL mc_thread_state mc_thread;
 
-static mc_mutex handler_lock;
+mc_mutex mc_handlers_lock;
 static void (*error_handler)(megcoreStatus_t, const char*, void*);
 static void* error_handler_user;
 
@@ -28,37 +28,23 @@ static void create_message_key(void) {
   has_message_key = pthread_key_create(&message_key, free_message) == 0;
 }
 
-static void set_message(const char* format, va_list arguments)
-    __attribute__((format(printf, 1, 0)));
-
-static void set_message(const char* format, va_list arguments) {
+megcoreStatus_t mc_backend_fail(megcoreStatus_t status, const char* format, ...) {
   char text[MC_MESSAGE_SIZE];
-  vsnprintf(text, sizeof text, format, arguments);
+  va_list arguments;
+va_start(arguments, format);
+vsnprintf(text, sizeof text, format, arguments);
+va_end(arguments);
   ++mc_thread.failures;
   if (mc_thread.message == NULL) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_message_key);
     /* Not mc_alloc: a failure that a test injects there must still get its text. */
     mc_thread.message = malloc(MC_MESSAGE_SIZE);
-    if (mc_thread.message == NULL) return;
+    if (mc_thread.message == NULL) return status;
     if (has_message_key) pthread_setspecific(message_key, mc_thread.message);
   }
   memcpy(mc_thread.message, text, strlen(text) + 1);
-}
-
-void mc_set_message(const char* format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  set_message(format, arguments);
-  va_end(arguments);
-}
-
-megcoreStatus_t mc_backend_fail(megcoreStatus_t status, const char* format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  set_message(format, arguments);
-  va_end(arguments);
-  return status;
+return status;
 }
 
 const char* mc_message(void) {
@@ -77,10 +63,10 @@ megcoreStatus_t mc_callback_status(megcoreStatus_t status, const char* what,
 }
 
 static void announce(megcoreStatus_t status) {
-  mc_lock(&handler_lock);
+  mc_lock(&mc_handlers_lock);
   void (*handler)(megcoreStatus_t, const char*, void*) = error_handler;
   void* user = error_handler_user;
-  mc_unlock(&handler_lock);
+  mc_unlock(&mc_handlers_lock);
   if (handler == NULL || mc_thread.in_callback != 0) {
     mc_log(megcoreLogError, "%s", mc_message());
     return;
@@ -98,10 +84,6 @@ megcoreStatus_t mc_report(const char* call, const char* device, megcoreStatus_t 
   return status;
 }
 
-void mc_error_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&handler_lock, phase);
-}
-
 const char* megcoreGetLastError(void) {
   return mc_message();
 }
@@ -114,10 +96,10 @@ megcoreStatus_t megcoreSetLastError(megcoreStatus_t status, const char* message)
 }
 
 void megcoreSetErrorHandler(void (*handler)(megcoreStatus_t, const char*, void*), void* user) {
-  mc_lock(&handler_lock);
+  mc_lock(&mc_handlers_lock);
   error_handler = handler;
   error_handler_user = user;
-  mc_unlock(&handler_lock);
+  mc_unlock(&mc_handlers_lock);
 }
 
 const char* megcoreGetErrorName(megcoreStatus_t status) {

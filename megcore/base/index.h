@@ -2,10 +2,10 @@
  * disjoint or equal, and a plain key k is the range [k, k + 1). Zeroed, it is empty.
  *
  * Its owner's lock guards every call but mc_index_find. */
-#ifndef MEGCORE_BASE_INDEX_H_
-#define MEGCORE_BASE_INDEX_H_
+#pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "megcore/base/list.h"
@@ -29,18 +29,16 @@ void mc_index_remove(mc_index* index, const mc_node* node);
 mc_node* mc_index_from(const mc_index* index, uintptr_t key);
 mc_node* mc_index_after(const mc_index* index, const mc_node* node);
 
-/* The first node that meets the range, or null. */
-static inline mc_node* mc_index_meeting(const mc_index* index, uintptr_t from, size_t size) {
-  mc_node* node = mc_index_from(index, from);
-  return node != NULL && (node->from <= from || node->from - from < size) ? node : NULL;
-}
-
 /* A node, or with null the gap between two. */
 typedef struct {
   uintptr_t from;
   size_t size;
   mc_node* node;
 } mc_index_hit;
+
+static inline bool mc_hit_holds(const mc_index_hit* hit, const void* address, size_t size) {
+  return size <= hit->size - ((uintptr_t)address - hit->from);
+}
 
 /* A thread's last two answers, one for each side of a copy. */
 typedef struct {
@@ -60,5 +58,3 @@ static inline const mc_index_hit* mc_index_find(const mc_index* index, mc_index_
   }
   return mc_index_search(index, cache, key);
 }
-
-#endif

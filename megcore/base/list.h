@@ -1,6 +1,5 @@
 /* A doubly linked list whose links live inside its items. Zeroed, it is empty. */
-#ifndef MEGCORE_BASE_LIST_H_
-#define MEGCORE_BASE_LIST_H_
+#pragma once
 
 #include <stddef.h>
 
@@ -22,11 +21,6 @@ static inline void* mc_container(const void* member, size_t offset) {
 
 static inline mc_link* mc_list_last(const mc_list* list) {
   return list->first != NULL ? list->first->previous : NULL;
-}
-
-/* Null for the first. */
-static inline mc_link* mc_list_before(const mc_list* list, const mc_link* link) {
-  return link != list->first ? link->previous : NULL;
 }
 
 static inline void mc_list_prepend(mc_list* list, mc_link* added) {
@@ -68,5 +62,3 @@ static inline mc_link* mc_list_pop(mc_list* list) {
   if (first != NULL) mc_list_remove(list, first);
   return first;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The core's lock, and the assertions that debug and sanitizer builds check. */
-#ifndef MEGCORE_BASE_LOCK_H_
-#define MEGCORE_BASE_LOCK_H_
+#pragma once
 
 #include <stdalign.h>
 
@@ -62,5 +61,3 @@ static inline void mc_unlock(mc_mutex* lock) {
   if (atomic_exchange(&lock->state, MC_UNLOCKED) == MC_CONTENDED) mc_futex_wake(&lock->state, 1);
   MC_TELL_SANITIZER(__tsan_mutex_post_unlock(lock, 0));
 }
-
-#endif

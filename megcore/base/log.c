@@ -8,23 +8,18 @@
 #include <megcore_error.h>
 
 #include "hal/host/text.h"
-#include "megcore/base/error.h"
 #include "megcore/base/process.h"
 
 static const char* const level_names[] = {"off", "error", "warning", "info", "debug"};
 
-static mc_mutex handler_lock;
 static void (*log_handler)(megcoreLogLevel_t, const char*, void*);
 static void* log_handler_user;
 
 /* Read each time: logging is rare, and a program may change its mind. */
 static bool read_level(megcoreLogLevel_t* level) {
   *level = megcoreLogWarning;
-  const char* setting = getenv("MEGCORE_LOG");
   char copy[32];
-  snprintf(copy, sizeof copy, "%s", setting != NULL ? setting : "");
-  mc_lower(copy);
-  const char* name = mc_trim(copy);
+  const char* name = mc_fold(copy, sizeof copy, getenv("MEGCORE_LOG"));
   if (*name == '\0' || strcmp(name, "warn") == 0) return true;
   for (size_t i = 0; i < sizeof level_names / sizeof *level_names; ++i) {
     if (strcmp(name, level_names[i]) == 0) {
@@ -38,9 +33,8 @@ static bool read_level(megcoreLogLevel_t* level) {
 megcoreStatus_t mc_log_check_setting(void) {
   megcoreLogLevel_t level;
   if (read_level(&level)) return megcoreSuccess;
-  return mc_fail(megcoreErrorInvalidArgument,
-                 "MEGCORE_LOG is \"%s\"; use off, error, warning, info or debug",
-                 getenv("MEGCORE_LOG"));
+  return mc_invalid("MEGCORE_LOG is \"%s\"; use off, error, warning, info or debug",
+                    getenv("MEGCORE_LOG"));
 }
 
 /* Messages quote users' text, which must not start a line of its own or drive the terminal. */
@@ -61,7 +55,6 @@ void mc_log(megcoreLogLevel_t level, const char* format, ...) {
   megcoreLogLevel_t threshold;
   read_level(&threshold);
   if (level == megcoreLogOff || (unsigned)level > (unsigned)threshold) return;
-
   char text[MC_MESSAGE_SIZE];
   va_list arguments;
   va_start(arguments, format);
@@ -69,11 +62,10 @@ void mc_log(megcoreLogLevel_t level, const char* format, ...) {
   va_end(arguments);
   char line[2 * MC_MESSAGE_SIZE];
   escape_controls(text, line, sizeof line);
-
-  mc_lock(&handler_lock);
+  mc_lock(&mc_handlers_lock);
   void (*handler)(megcoreLogLevel_t, const char*, void*) = log_handler;
   void* user = log_handler_user;
-  mc_unlock(&handler_lock);
+  mc_unlock(&mc_handlers_lock);
   if (handler != NULL) {
     handler(level, line, user);
   } else {
@@ -81,13 +73,9 @@ void mc_log(megcoreLogLevel_t level, const char* format, ...) {
   }
 }
 
-void mc_log_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&handler_lock, phase);
-}
-
 void megcoreSetLogHandler(void (*handler)(megcoreLogLevel_t, const char*, void*), void* user) {
-  mc_lock(&handler_lock);
+  mc_lock(&mc_handlers_lock);
   log_handler = handler;
   log_handler_user = user;
-  mc_unlock(&handler_lock);
+  mc_unlock(&mc_handlers_lock);
 }

@@ -1,6 +1,5 @@
 /* Small arithmetic. */
-#ifndef MEGCORE_BASE_NUMBERS_H_
-#define MEGCORE_BASE_NUMBERS_H_
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -39,14 +38,3 @@ static inline void mc_atomic_lower(_Atomic uint64_t* value, uint64_t to) {
   while (seen > to && !atomic_compare_exchange_weak(value, &seen, to)) {
   }
 }
-
-/* Takes one from a reference count, unless that would be its last. */
-static inline bool mc_drop_unless_last(_Atomic size_t* count) {
-  size_t seen = atomic_load(count);
-  while (seen > 1) {
-    if (atomic_compare_exchange_weak(count, &seen, seen - 1)) return true;
-  }
-  return false;
-}
-
-#endif

@@ -1,11 +1,11 @@
-/* Process-wide duties: surviving fork, and work that a host function had to put off. */
-#ifndef MEGCORE_BASE_PROCESS_H_
-#define MEGCORE_BASE_PROCESS_H_
+/* Process-wide duties: threads, surviving fork, and work that a host function had to put off. */
+#pragma once
 
 #include <stdatomic.h>
 #include <stdint.h>
 
 #include "megcore/base/lock.h"
+#include "megcore/base/numbers.h"
 
 typedef enum { MC_FORK_BEFORE, MC_FORK_PARENT, MC_FORK_CHILD } mc_fork_phase;
 
@@ -13,7 +13,7 @@ typedef enum { MC_FORK_BEFORE, MC_FORK_PARENT, MC_FORK_CHILD } mc_fork_phase;
 void mc_process_start(void);
 
 /* How many forks lie between the process that loaded megcore and this one. */
-uint32_t mc_process_forks(void);
+extern uint32_t mc_forks;
 
 /* Holds `lock` across a fork. Only for locks that are never held while waiting for queued work. */
 static inline void mc_fork_lock(mc_mutex* lock, mc_fork_phase phase) {
@@ -24,28 +24,8 @@ static inline void mc_fork_lock(mc_mutex* lock, mc_fork_phase phase) {
   }
 }
 
-/* Each module's part in a fork. process.c lists them in the order in which their locks nest. */
-void mc_backends_at_fork(mc_fork_phase phase);
-void mc_arenas_at_fork(mc_fork_phase phase);
-void mc_recent_handle_at_fork(mc_fork_phase phase);
-void mc_devices_at_fork(mc_fork_phase phase);
-void mc_computing_handles_at_fork(mc_fork_phase phase);
-void mc_uses_at_fork(mc_fork_phase phase);
-void mc_computing_pools_at_fork(mc_fork_phase phase);
-void mc_guard_at_fork(mc_fork_phase phase);
-void mc_watch_at_fork(mc_fork_phase phase);
-void mc_queues_at_fork(mc_fork_phase phase);
-void mc_failures_at_fork(mc_fork_phase phase);
-void mc_observers_at_fork(mc_fork_phase phase);
-void mc_spare_queues_at_fork(mc_fork_phase phase);
-void mc_regions_at_fork(mc_fork_phase phase);
-void mc_special_at_fork(mc_fork_phase phase);
-void mc_thread_pool_at_fork(mc_fork_phase phase);
-void mc_faults_at_fork(mc_fork_phase phase);
-void mc_shortcut_at_fork(mc_fork_phase phase);
-void mc_tables_at_fork(mc_fork_phase phase);
-void mc_error_at_fork(mc_fork_phase phase);
-void mc_log_at_fork(mc_fork_phase phase);
+/* A module's part in a fork is a lock to hold, or mc_*_at_fork. assembly.c has the order. */
+extern mc_mutex mc_tables_lock, mc_handlers_lock;
 
 /* Lives inside the object that it is for, so putting work off cannot fail. */
 typedef struct mc_deferred {
@@ -54,8 +34,7 @@ typedef struct mc_deferred {
   void* object;
 } mc_deferred;
 
-/* Has run(object) called at the end of a later public call, on any thread, outside host functions.
- */
+/* Has run(object) called after a later public call, on any thread, outside host functions. */
 void mc_defer(mc_deferred* node, void (*run)(void* object), void* object);
 
 extern _Atomic(mc_deferred*) mc_deferred_list;
@@ -66,4 +45,12 @@ static inline void mc_run_deferred(void) {
   if (atomic_load_explicit(&mc_deferred_list, memory_order_relaxed) != NULL) mc_run_deferred_list();
 }
 
-#endif
+/* Detached, unless `joinable` is given. `name` has at most 15 characters. */
+megcoreStatus_t mc_spawn(const char* name, void* (*body)(void*), void* argument,
+                         pthread_t* joinable);
+
+/* When to look again at something that cannot wake us, and has been awaited since `since`. */
+int64_t mc_next_poll(int64_t since);
+
+/* For a public call's timeoutNs, which it checks. */
+megcoreStatus_t mc_deadline_after(int64_t timeout, int64_t* deadline);

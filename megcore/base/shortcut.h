@@ -1,19 +1,18 @@
 /* The one word that lets a small copy or fill on an inline CPU handle skip the general path. */
-#ifndef MEGCORE_BASE_SHORTCUT_H_
-#define MEGCORE_BASE_SHORTCUT_H_
+#pragma once
 
 #include <stdatomic.h>
 
-#include "megcore/base/error.h"
+#include "megcore/base/hooks.h"
 
 enum { MC_MAX_COMPUTING_HANDLES = 65536 };
+/* No small multiple of it resembles a handle, a pointer or a poison pattern. */
 #define MC_SHORTCUT_KEY UINT64_C(0x9e3779b97f4a7c15)
 
 /* By the handle's index: the handle XOR a key while it is a healthy inline one, else 0. The gate is
- * that key, or another while the short cut is suspended, so one comparison checks both. */
-extern
-    __attribute__((visibility("hidden"))) _Atomic uint64_t mc_shortcuts[MC_MAX_COMPUTING_HANDLES];
-extern __attribute__((visibility("hidden"))) _Atomic uint64_t mc_shortcut_gate;
+ * that key, and one more of it for each suspension, so one comparison checks both. */
+extern MC_HIDDEN _Atomic uint64_t mc_shortcuts[MC_MAX_COMPUTING_HANDLES];
+extern MC_HIDDEN _Atomic uint64_t mc_shortcut_gate;
 
 static inline _Atomic uint64_t* mc_shortcut_word(megcoreComputingHandle_t handle) {
   return &mc_shortcuts[(uint16_t)(uintptr_t)handle];
@@ -26,14 +25,22 @@ static inline bool mc_shortcut_is_open(megcoreComputingHandle_t handle) {
   return (word ^ gate) + mc_thread.in_host_function == (uintptr_t)handle;
 }
 
-void mc_shortcut_open(megcoreComputingHandle_t handle);
-
-/* Counted. Suspended while an accelerator is open, since any address might then be one of its own,
- * which only the general path finds out. */
-void mc_shortcut_suspend(void);
-void mc_shortcut_resume(void);
-static inline bool mc_shortcut_is_suspended(void) {
-  return atomic_load_explicit(&mc_shortcut_gate, memory_order_relaxed) != MC_SHORTCUT_KEY;
+/* Counted. It is suspended while a diagnostic is on, and while an address could be one that the
+ * host must not touch: an accelerator's, or one that is unmapped, read-only or asleep. */
+static inline void mc_shortcut_suspend(int change) {
+  mc_shortcut_gate += (uint64_t)change * MC_SHORTCUT_KEY;
 }
 
-#endif
+/* Whether it is open but for such addresses, which the caller looks up. */
+static inline bool mc_shortcut_is_for(megcoreComputingHandle_t handle) {
+  const uint64_t word = atomic_load_explicit(mc_shortcut_word(handle), memory_order_relaxed);
+  return (word ^ MC_SHORTCUT_KEY) == (uintptr_t)handle && mc_thread.in_host_function == 0 &&
+         !mc_is_on(MC_DIAGNOSTICS);
+}
+
+/* Turns one bit of mc_diagnostics on or off. */
+static inline void mc_diagnostic_switch(unsigned diagnostic, bool on) {
+  const unsigned before = on ? atomic_fetch_or(&mc_diagnostics, diagnostic)
+                             : atomic_fetch_and(&mc_diagnostics, ~diagnostic);
+  mc_shortcut_suspend(on - ((before & diagnostic) != 0));
+}

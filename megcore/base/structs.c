@@ -1,4 +1,4 @@
-#include "megcore/base/structs.h"
+/* Structs that start with structSize, as callers built against any version pass them. */
 
 #include <string.h>
 
@@ -12,8 +12,7 @@ static megcoreStatus_t read_size(const void* theirs, size_t first_size, const ch
   if (theirs == NULL) return mc_fail_null(argument);
   memcpy(size, theirs, sizeof *size);
   if (*size >= first_size && *size <= MAX_STRUCT_SIZE) return megcoreSuccess;
-  return mc_fail(megcoreErrorInvalidArgument, "%s->structSize is %zu; set it to sizeof(*%s)",
-                 argument, *size, argument);
+  return mc_invalid("%s->structSize is %zu; set it to sizeof(*%s)", argument, *size, argument);
 }
 
 megcoreStatus_t mc_struct_read(void* ours, size_t size, size_t first_size, const void* theirs,

@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-#include "hal/host/alloc.h"
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
 #include "megcore/base/process.h"
 
 _Static_assert(sizeof(void*) == sizeof(uint64_t), "handles need 64-bit pointers");
@@ -13,120 +10,84 @@ enum { INDEX_BITS = 24, GENERATION_SHIFT = 32, CACHE_LINE = 64 };
 static const uint64_t OPEN = UINT64_C(1) << 31;
 static const uint64_t REFERENCES = (UINT64_C(1) << 31) - 1;
 
-static mc_mutex free_lists_lock;
+mc_mutex mc_tables_lock;
 
-/* Whole cache lines, so that threads which use different handles do not slow each other. */
-static size_t stride(const mc_table* table) {
-  return (table->object_size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-}
-
-static mc_slot* slot_at(const mc_table* table, uint32_t index) {
-  char* chunk =
-      atomic_load_explicit(&table->storage->chunks[index / MC_TABLE_CHUNK], memory_order_acquire);
-  return chunk == NULL ? NULL : (mc_slot*)(chunk + index % MC_TABLE_CHUNK * stride(table));
-}
-
-static megcoreStatus_t add_slot(mc_table* table, mc_slot** slot) {
+MC_OUT_OF_LINE mc_slot* add_slot(mc_table* table, megcoreStatus_t* status) {
   mc_table_storage* storage = table->storage;
-  if (storage->used == table->capacity) {
-    return mc_fail(megcoreErrorResourceLimit, "the process has reached its limit of %u %ss",
-                   table->capacity, table->noun);
+  const uint32_t index = storage->used;
+  if (index == table->capacity) {
+    *status = mc_fail(megcoreErrorResourceLimit, "the process has reached its limit of %u %ss",
+                      table->capacity, table->noun);
+    return NULL;
   }
-  if (storage->used % MC_TABLE_CHUNK == 0) {
-    char* chunk = mc_alloc_aligned(CACHE_LINE, MC_TABLE_CHUNK * stride(table));
-    if (chunk == NULL) return mc_fail_host_memory();
-    memset(chunk, 0, MC_TABLE_CHUNK * stride(table));
-    atomic_store(&storage->chunks[storage->used / MC_TABLE_CHUNK], chunk);
+  if (index == 0) storage->stride = mc_round_up(table->object_size, CACHE_LINE);
+  if (index % MC_TABLE_CHUNK == 0) {
+    char* chunk = mc_alloc_aligned(CACHE_LINE, MC_TABLE_CHUNK * storage->stride);
+    if (chunk == NULL) {
+      *status = mc_fail_host_memory();
+      return NULL;
+    }
+    storage->chunks[index / MC_TABLE_CHUNK] = chunk;
   }
-  *slot = slot_at(table, storage->used);
-  (*slot)->table = table;
-  (*slot)->index = storage->used++;
-  return megcoreSuccess;
+  mc_slot* slot = mc_table_slot(storage, index);
+  *slot = (mc_slot){.table = table, .bits = table->tag | index};
+  storage->used = index + 1;
+  return slot;
 }
 
-megcoreStatus_t mc_table_create(mc_table* table, void** object) {
-  megcoreStatus_t status = megcoreSuccess;
-  mc_lock(&free_lists_lock);
+void* mc_table_create(mc_table* table, megcoreStatus_t* status) {
+  mc_lock(&mc_tables_lock);
   mc_slot* slot = table->storage->free;
   if (slot != NULL) {
     table->storage->free = slot->next_free;
   } else {
-    status = add_slot(table, &slot);
+    slot = add_slot(table, status);
   }
-  mc_unlock(&free_lists_lock);
-  if (status != megcoreSuccess) return status;
+  mc_unlock(&mc_tables_lock);
+  if (slot == NULL) return NULL;
   memset(slot + 1, 0, table->object_size - sizeof *slot);
   const uint64_t generation = (atomic_load(&slot->state) >> GENERATION_SHIFT) + 1;
   atomic_store_explicit(&slot->state, generation << GENERATION_SHIFT | 1, memory_order_relaxed);
-  *object = slot;
-  return megcoreSuccess;
+  return slot;
 }
 
 void* mc_table_publish(void* object) {
   mc_slot* slot = object;
-  const uint64_t low = (uint64_t)slot->table->tag << INDEX_BITS | slot->index;
+
   const uint64_t state = atomic_fetch_add(&slot->state, OPEN - 1);
-  return (void*)(uintptr_t)(state >> GENERATION_SHIFT << GENERATION_SHIFT | low);
+  return (void*)(uintptr_t)(state >> GENERATION_SHIFT << GENERATION_SHIFT | slot->bits);
 }
 
 void mc_table_discard(void* object) {
   mc_slot* slot = object;
-  mc_lock(&free_lists_lock);
+  mc_lock(&mc_tables_lock);
   slot->next_free = slot->table->storage->free;
   slot->table->storage->free = slot;
-  mc_unlock(&free_lists_lock);
+  mc_unlock(&mc_tables_lock);
 }
 
-static megcoreStatus_t fail_destroyed(const mc_table* table) {
+megcoreStatus_t mc_table_explain(const mc_table* table, const void* handle) {
+  if (handle == NULL) return mc_fail(table->invalid, "the %s is null", table->noun);
+  if (((uint32_t)(uintptr_t)handle ^ table->tag) >> INDEX_BITS != 0)
+    return mc_fail(table->invalid, "%p is no %s", handle, table->noun);
   return mc_fail(table->invalid, "the %s has been destroyed", table->noun);
 }
 
-static inline bool try_acquire(mc_slot* slot, uint64_t bits) {
-  const uint64_t expected = bits >> GENERATION_SHIFT << GENERATION_SHIFT | OPEN;
-  uint64_t state = atomic_load_explicit(&slot->state, memory_order_relaxed);
-  while ((state & ~REFERENCES) == expected) {
-    if (atomic_compare_exchange_weak(&slot->state, &state, state + 1)) return true;
-  }
-  return false;
+void* mc_table_acquire(const mc_table* table, const void* handle) {
+  void* object = mc_table_try_acquire(table, handle);
+  if (object == NULL) mc_table_explain(table, handle);
+  return object;
 }
 
-void* mc_table_acquire(mc_table* table, const void* handle) {
-  const uint64_t bits = (uintptr_t)handle;
-  const bool tagged = (uint8_t)(bits >> INDEX_BITS) == table->tag;
-  mc_slot* slot = tagged ? slot_at(table, bits & ((1U << INDEX_BITS) - 1)) : NULL;
-  if (slot == NULL) {
-    if (handle == NULL) {
-      mc_set_message("the %s is null", table->noun);
-    } else {
-      mc_set_message("%p is no %s", handle, table->noun);
-    }
-    return NULL;
-  }
-  if (try_acquire(slot, bits)) return slot;
-  fail_destroyed(table);
-  return NULL;
-}
-
-void* mc_table_try_acquire(mc_table* table, const void* handle) {
-  mc_slot* slot = slot_at(table, (uintptr_t)handle & ((1U << INDEX_BITS) - 1));
-  return try_acquire(slot, (uintptr_t)handle) ? slot : NULL;
-}
-
-void mc_table_retain(void* object) {
-  atomic_fetch_add(&((mc_slot*)object)->state, 1);
-}
-
-void mc_table_release(void* object) {
-  mc_slot* slot = object;
-  if ((uint32_t)atomic_fetch_sub(&slot->state, 1) != 1) return;
-  if (slot->table->finalize != NULL) slot->table->finalize(object);
-  mc_table_discard(object);
+void mc_table_finalize(mc_slot* slot) {
+  if (slot->table->finalize != NULL) slot->table->finalize(slot);
+  mc_table_discard(slot);
 }
 
 megcoreStatus_t mc_table_close(void* object) {
   mc_slot* slot = object;
-  return atomic_fetch_and(&slot->state, ~OPEN) & OPEN ? megcoreSuccess
-                                                      : fail_destroyed(slot->table);
+  if (atomic_fetch_and(&slot->state, ~OPEN) & OPEN) return megcoreSuccess;
+  return mc_table_explain(slot->table, (void*)(uintptr_t)slot->bits);
 }
 
 void mc_table_wait_until_alone(void* object) {
@@ -136,11 +97,7 @@ void mc_table_wait_until_alone(void* object) {
 
 void mc_table_forget_references(mc_table* table) {
   for (uint32_t index = 0; index < table->storage->used; ++index) {
-    mc_slot* slot = slot_at(table, index);
+    mc_slot* slot = mc_table_slot(table->storage, index);
     if (atomic_load(&slot->state) & OPEN) atomic_fetch_and(&slot->state, ~REFERENCES);
   }
-}
-
-void mc_tables_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&free_lists_lock, phase);
 }

@@ -1,8 +1,7 @@
-#include "megcore/base/threads.h"
-
+/* Starting threads, and the times at which they and their callers wake. */
 #include <string.h>
 
-#include "megcore/base/numbers.h"
+#include "megcore/base/process.h"
 
 /* A nap is this share of the time waited so far, which bounds what polling adds to a wait. */
 enum { NAP_SHARE = 8, SHORTEST_NAP_NS = 10000, LONGEST_NAP_NS = 1000000 };
@@ -26,11 +25,18 @@ int64_t mc_next_poll(int64_t since) {
 }
 
 megcoreStatus_t mc_deadline_after(int64_t timeout, int64_t* deadline) {
-  if (timeout < -1) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "`timeoutNs` is %lld; use 0 to poll, or -1 for no limit", (long long)timeout);
+  *deadline = MC_FOREVER;
+  if (timeout == -1) return megcoreSuccess;
+  if (timeout < 0) {
+    return mc_invalid("`timeoutNs` is %lld; use 0 to poll, or -1 for no limit", (long long)timeout);
   }
   const int64_t now = timeout > 0 ? mc_now() : 0;
-  *deadline = timeout < 0 || timeout > MC_FOREVER - now ? MC_FOREVER : now + timeout;
+  if (timeout <= MC_FOREVER - now) *deadline = now + timeout;
   return megcoreSuccess;
+}
+
+void mc_lock_contended(mc_mutex* lock) {
+  while (atomic_exchange(&lock->state, MC_CONTENDED) != MC_UNLOCKED) {
+    mc_futex_wait(&lock->state, MC_CONTENDED, MC_FOREVER);
+  }
 }

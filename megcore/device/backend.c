@@ -7,16 +7,9 @@
 #include <megcore_device.h>
 #include <megcore_plugin.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/text.h"
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
-#include "megcore/base/process.h"
-#include "megcore/builtin.h"
 #include "megcore/device/contract.h"
 #include "megcore/device/device.h"
-#include "megcore/device/plugins.h"
-#include "megcore/diagnostics/fault/fault.h"
 
 /* The contract names no pthread_t, which would bring all of <pthread.h> into every plugin. */
 static int start_thread(void* thread, const char* name, void* (*body)(void*), void* argument) {
@@ -67,8 +60,8 @@ static megcoreStatus_t add_builtins(void) {
   mc_process_start();
   megcoreStatus_t status = megcoreSuccess;
   mc_lock(&registry_lock);
-  for (size_t i = 0; mc_builtin_backends[i] != NULL && status == megcoreSuccess; ++i) {
-    status = add(mc_builtin_backends[i]);
+  for (size_t i = 0; mc_assembly.backends[i] != NULL && status == megcoreSuccess; ++i) {
+    status = add(mc_assembly.backends[i]);
   }
   has_builtins = status == megcoreSuccess;
   mc_unlock(&registry_lock);
@@ -86,10 +79,9 @@ megcoreStatus_t mc_backend_register(megcoreBackendEntry_t entry) {
 
 static megcoreStatus_t prepare(void) {
   megcoreStatus_t status = mc_log_check_setting();
-  if (status == megcoreSuccess) status = mc_observe_settings();
   if (status == megcoreSuccess) status = add_builtins();
   if (status == megcoreSuccess) mc_plugins_load_listed();
-  return status == megcoreSuccess ? mc_fault_read_setting() : status;
+  return status == megcoreSuccess ? mc_assembly.hooks->read_settings() : status;
 }
 
 static void explain_unknown(const char* name) {
@@ -98,7 +90,7 @@ static void explain_unknown(const char* name) {
     mc_set_message("%s %s%s", mc_message(), backend->table.name, backend->next ? "," : "");
   }
   const char* refusal = NULL;
-  for (size_t i = 0; (refusal = mc_plugins_refusal(i)) != NULL; ++i) {
+  for (size_t i = 0; (refusal = megcoreGetPluginError(i)) != NULL; ++i) {
     mc_set_message("%s; %s", mc_message(), refusal);
   }
 }
@@ -123,8 +115,7 @@ megcoreStatus_t mc_backend_find_platform(megcorePlatform_t platform, mc_backend*
   const megcoreStatus_t status = prepare();
   if (status != megcoreSuccess) return status;
   if (platform == megcorePlatformOther) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "megcorePlatformOther names no one backend; use megcoreOpenDevice");
+    return mc_invalid("megcorePlatformOther names no one backend; use megcoreOpenDevice");
   }
   if (of_platform(platform) == NULL) mc_plugins_load_installed();
   *backend = of_platform(platform);
@@ -134,13 +125,13 @@ megcoreStatus_t mc_backend_find_platform(megcorePlatform_t platform, mc_backend*
                  "no backend serves platform %d; a plugin can add one", (int)platform);
 }
 
-megcoreStatus_t mc_fail_barred(megcoreStatus_t barred) {
-  if (barred == megcoreErrorForked) {
-    return mc_fail(barred,
+megcoreStatus_t mc_fail_unusable(megcoreStatus_t unusable) {
+  if (unusable == megcoreErrorForked) {
+    return mc_fail(unusable,
                    "this stayed behind in the parent at a fork; in the child, use an inline or new "
                    "CPU handle, or start the process with exec");
   }
-  return mc_fail(barred, "the process is exiting, and the vendor's runtime may be gone");
+  return mc_fail(unusable, "the process is exiting, and the vendor's runtime may be gone");
 }
 
 megcoreStatus_t mc_fail_in_host_function(void) {
@@ -150,7 +141,7 @@ megcoreStatus_t mc_fail_in_host_function(void) {
 
 megcoreStatus_t mc_backend_lock(mc_backend* backend) {
   if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
-  if (backend->barred != megcoreSuccess) return mc_fail_barred(backend->barred);
+  if (backend->unusable != megcoreSuccess) return mc_fail_unusable(backend->unusable);
   backend->started = true;
   mc_lock(&backend->lock);
   return megcoreSuccess;
@@ -159,8 +150,8 @@ megcoreStatus_t mc_backend_lock(mc_backend* backend) {
 static void bar_at_exit(int exit_code, void* argument) {
   (void)exit_code;
   mc_backend* backend = argument;
-  if (backend->barred == megcoreSuccess) backend->barred = megcoreErrorNotPermitted;
-  mc_devices_bar(backend, megcoreErrorNotPermitted);
+  if (backend->unusable == megcoreSuccess) backend->unusable = megcoreErrorNotPermitted;
+  mc_devices_mark_unusable(backend, megcoreErrorNotPermitted);
 }
 
 /* Exit handlers run newest first, so this one runs before any that the runtime has installed. */
@@ -169,6 +160,7 @@ static void outlive_runtime(mc_backend* backend) {
 }
 
 megcoreStatus_t mc_backend_count(mc_backend* backend, int* count) {
+  mc_assert_held(&backend->lock);
   const megcoreStatus_t status = backend->table.count(count);
   if (status != megcoreSuccess) return status;
   if (*count <= 0) return mc_fail(megcoreErrorNoDevice, "the runtime reports no device");
@@ -179,6 +171,7 @@ megcoreStatus_t mc_backend_count(mc_backend* backend, int* count) {
 
 /* Runtimes put off part of their start, exit handlers included, until a device is first opened. */
 void mc_backend_note_open(mc_backend* backend) {
+  mc_assert_held(&backend->lock);
   if (!backend->has_opened) outlive_runtime(backend);
   backend->has_opened = true;
 }
@@ -189,7 +182,7 @@ void mc_backends_at_fork(mc_fork_phase phase) {
     if (backend->table.flags & megcoreBackendSurvivesFork) {
       mc_fork_lock(&backend->lock, phase);
     } else if (phase == MC_FORK_CHILD && backend->started) {
-      backend->barred = megcoreErrorForked;
+      backend->unusable = megcoreErrorForked;
     }
   }
   if (phase != MC_FORK_BEFORE) mc_fork_lock(&registry_lock, phase);
@@ -208,9 +201,7 @@ static megcoreStatus_t count_devices(const char* name, int* count, mc_backend** 
   if (name == NULL) return mc_fail_null("backend");
   if (count == NULL) return mc_fail_null("count");
   char copy[2 * MC_BACKEND_NAME_SIZE];
-  snprintf(copy, sizeof copy, "%s", name);
-  mc_lower(copy);
-  megcoreStatus_t status = mc_backend_find(mc_trim(copy), backend);
+  megcoreStatus_t status = mc_backend_find(mc_fold(copy, sizeof copy, name), backend);
   if (status == megcoreSuccess) status = mc_backend_lock(*backend);
   if (status != megcoreSuccess) return status;
   int found = 0;

@@ -1,13 +1,13 @@
 /* The registered backends. */
-#ifndef MEGCORE_DEVICE_BACKEND_H_
-#define MEGCORE_DEVICE_BACKEND_H_
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #include <megcore_backend.h>
 
-#include "megcore/base/lock.h"
+#include "megcore/base/process.h"
 
 enum { MC_BACKEND_NAME_SIZE = 32 };
 
@@ -22,7 +22,7 @@ typedef struct mc_backend {
   bool has_counted;
   bool has_opened;
   /* Not megcoreSuccess once a fork or exit has put the runtime out of reach. */
-  _Atomic megcoreStatus_t barred;
+  _Atomic megcoreStatus_t unusable;
 } mc_backend;
 
 /* Registering an entry again does nothing. */
@@ -32,15 +32,21 @@ megcoreStatus_t mc_backend_register(megcoreBackendEntry_t entry);
 megcoreStatus_t mc_backend_find(const char* name, mc_backend** backend);
 megcoreStatus_t mc_backend_find_platform(megcorePlatform_t platform, mc_backend** backend);
 
-/* Takes the backend's lock, unless it is barred or this is a host function. */
+/* Takes the backend's lock, unless it is unusable or this is a host function. */
 megcoreStatus_t mc_backend_lock(mc_backend* backend);
-/* With the lock held. Succeeds only if there is a device. */
+/* Succeeds only if there is a device. */
 megcoreStatus_t mc_backend_count(mc_backend* backend, int* count);
-/* With the lock held, after opening a device. */
 void mc_backend_note_open(mc_backend* backend);
+void mc_backends_at_fork(mc_fork_phase phase);
 
-/* Explains a `barred` status. */
-megcoreStatus_t mc_fail_barred(megcoreStatus_t barred);
+/* Explains a `unusable` status. */
+megcoreStatus_t mc_fail_unusable(megcoreStatus_t unusable);
 megcoreStatus_t mc_fail_in_host_function(void);
 
-#endif
+/* Each search for plugins happens once, and its refusals are kept. This is for MEGCORE_PLUGINS. */
+void mc_plugins_load_listed(void);
+/* Those installed with the library. Put off until someone looks for a backend that is not built in,
+ * so that other programs never load a plugin's dependencies. */
+void mc_plugins_load_installed(void);
+
+

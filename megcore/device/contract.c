@@ -2,9 +2,6 @@
 
 #include <string.h>
 
-#include "megcore/base/error.h"
-#include "megcore/base/numbers.h"
-#include "megcore/base/structs.h"
 #include "megcore/device/backend.h"
 
 enum { MAX_COPY_GRANULARITY = 4096, ALL_PATTERNS = 1 | 2 | 4 | 8 | 16 };

@@ -1,6 +1,5 @@
 /* Checking what a backend hands over against megcore_backend.h. */
-#ifndef MEGCORE_DEVICE_CONTRACT_H_
-#define MEGCORE_DEVICE_CONTRACT_H_
+#pragma once
 
 #include <stdbool.h>
 
@@ -17,5 +16,3 @@ megcoreStatus_t mc_contract_apply_limits(void* device, megcoreBackendLimits_t* l
                                          megcoreBackend_t* slots);
 
 bool mc_contract_is_plain(const megcoreBackendLimits_t* limits, const megcoreBackend_t* slots);
-
-#endif

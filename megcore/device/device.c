@@ -4,15 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "hal/host/alloc.h"
-#include "megcore/base/error.h"
-#include "megcore/base/numbers.h"
 #include "megcore/base/shortcut.h"
 #include "megcore/device/contract.h"
-#include "megcore/diagnostics/check/quarantine.h"
-#include "megcore/diagnostics/fault/fault.h"
-#include "megcore/memory/pool/lifetime.h"
-#include "megcore/queue/operations/evict_cache.h"
 
 /* Readers walk the list without the lock: it only grows. */
 static mc_mutex list_lock;
@@ -32,10 +25,12 @@ static mc_device* find(const mc_backend* backend, int ordinal) {
 
 static mc_device* add(mc_backend* backend, int ordinal) {
   mc_device* device = mc_alloc(sizeof *device);
-  if (device == NULL) return NULL;
+  if (device == NULL || !mc_assembly.device_made(device)) {
+    mc_free(device);
+    return NULL;
+  }
   device->backend = backend;
   device->ordinal = ordinal;
-  device->account.device = device;
   snprintf(device->name, sizeof device->name, "%s:%d", backend->table.name, ordinal);
   mc_lock(&list_lock);
   device->next = devices;
@@ -48,10 +43,9 @@ static megcoreStatus_t check_options_agree(const mc_device* device, const mc_spe
   for (size_t i = 0; i < spec->backend->option_count; ++i) {
     if (spec->given[i] && spec->options[i] != device->options[i]) {
       const char* name = spec->backend->table.options[i].name;
-      return mc_fail(megcoreErrorInvalidArgument,
-                     "%s is already open with %s=%" PRIu64 ", which conflicts with %s=%" PRIu64
-                     "; first release its handles and memory, or use another ordinal",
-                     device->name, name, device->options[i], name, spec->options[i]);
+      return mc_invalid("%s is already open with %s=%" PRIu64 ", which conflicts with %s=%" PRIu64
+                        "; first release its handles and memory, or use another ordinal",
+                        device->name, name, device->options[i], name, spec->options[i]);
     }
   }
   return megcoreSuccess;
@@ -61,20 +55,26 @@ static megcoreStatus_t start(mc_device* device, const mc_spec* spec) {
   device->slots = spec->backend->table;
   device->limits = (megcoreBackendLimits_t){.structSize = sizeof device->limits};
   device->native = NULL;
-  device->observed.has_native_writers = device->observed.has_native_queues = false;
+  device->has_native_writers = device->has_native_queues = false;
   memcpy(device->options, spec->options, sizeof device->options);
   megcoreStatus_t status =
       device->slots.open(device->ordinal, device->options, &device->native, &device->limits);
   if (status != megcoreSuccess) return status;
   mc_backend_note_open(spec->backend);
   status = mc_contract_apply_limits(device->native, &device->limits, &device->slots);
-  if (status == megcoreSuccess) status = mc_pools_open(device);
+  if (status == megcoreSuccess) status = mc_assembly.device_opened(device);
   if (status != megcoreSuccess) {
     device->slots.close(device->native);
     return status;
   }
+  device->is_host = mc_device_has(device, megcoreLimitHostMemory);
+  device->is_cpu = device->slots.platform == megcorePlatformCPU;
   device->is_plain = mc_contract_is_plain(&device->limits, &device->slots);
-  if (!mc_device_is_host(device)) mc_shortcut_suspend();
+  device->queues_any_copy =
+      !mc_device_has(device, megcoreLimitNoDeviceCopy | megcoreLimitBlockingDeviceCopy) &&
+      device->limits.copyGranularity == 1 && device->limits.queuedAlignment == 1 &&
+      device->limits.maxCopy >= PTRDIFF_MAX / 2;
+  if (!device->is_host) mc_shortcut_suspend(1);
   mc_log(megcoreLogInfo, "opened %s", device->name);
   return megcoreSuccess;
 }
@@ -93,9 +93,8 @@ static megcoreStatus_t open_locked(const mc_spec* spec, mc_device** opened) {
   mc_device* device = find(backend, ordinal);
   if (device == NULL) device = add(backend, ordinal);
   if (device == NULL) return mc_fail_host_memory();
-  if (mc_device_is_barred(device)) return mc_fail_barred(device->barred);
-
-  if (mc_faults_armed()) status = mc_fault_at_open(device);
+  if (mc_device_is_unusable(device)) return mc_fail_unusable(device->unusable);
+  if (mc_is_on(MC_FAULTS)) status = mc_assembly.hooks->admit_call(MC_OPENS, device, NULL);
   if (status != megcoreSuccess) return status;
   status = device->references > 0 ? check_options_agree(device, spec) : start(device, spec);
   if (status != megcoreSuccess) return status;
@@ -114,16 +113,10 @@ megcoreStatus_t mc_device_open(const mc_spec* spec, mc_device** device) {
   return status;
 }
 
-static void drop_caches(mc_device* device) {
-  mc_event_cache_drop(device);
-  mc_staging_drop(device);
-}
-
 static void stop(mc_device* device) {
-  drop_caches(device);
-  mc_quarantine_empty(device);
+  mc_assembly.device_closing(device);
   device->slots.close(device->native);
-  if (!mc_device_is_host(device)) mc_shortcut_resume();
+  if (!device->is_host) mc_shortcut_suspend(-1);
   /* A link does not outlast either of its ends. */
   for (mc_device* other = devices; other != NULL; other = other->next) {
     if (other->backend == device->backend) other->peers_asked = 0;
@@ -136,7 +129,10 @@ void mc_device_retain(mc_device* device) {
 }
 
 void mc_device_release(mc_device* device) {
-  if (mc_drop_unless_last(&device->references) || mc_device_is_barred(device)) return;
+  for (size_t seen = device->references; seen > 1;) {
+    if (atomic_compare_exchange_weak(&device->references, &seen, seen - 1)) return;
+  }
+  if (mc_device_is_unusable(device)) return;
   mc_lock(&device->backend->lock);
   if (--device->references == 0) stop(device);
   mc_unlock(&device->backend->lock);
@@ -155,18 +151,12 @@ static void drop_deferred_handles(void* object) {
 }
 
 void mc_device_drop_handle(mc_device* device) {
-  if (mc_device_is_barred(device)) return;
+  if (mc_device_is_unusable(device)) return;
   if (mc_thread.in_host_function != 0) {
     if (device->deferred_handles++ == 0) mc_defer(&device->deferred, drop_deferred_handles, device);
     return;
   }
-  if (--device->handles == 0) {
-    mc_eviction_drop(device);
-    MC_OBSERVE(last_handle(device));
-    mc_pools_drop_caches(device);
-    mc_releases_finish(device);
-    drop_caches(device);
-  }
+  if (--device->handles == 0) mc_assembly.device_lost_last_handle(device);
   mc_device_release(device);
 }
 
@@ -179,32 +169,25 @@ megcoreStatus_t mc_device_describe(mc_device* device, megcoreBackendProperties_t
   return status;
 }
 
-void mc_devices_bar(const mc_backend* backend, megcoreStatus_t barred) {
+void mc_devices_mark_unusable(const mc_backend* backend, megcoreStatus_t unusable) {
   for (mc_device* device = devices; device != NULL; device = device->next) {
-    if (device->backend == backend && !mc_device_is_barred(device)) device->barred = barred;
+    if (device->backend == backend && !mc_device_is_unusable(device)) device->unusable = unusable;
   }
 }
 
 /* The backend's lock is held across the fork, so the device neither opens nor closes meanwhile. */
 static bool works_in_child(const mc_device* device) {
   if (!(device->backend->table.flags & megcoreBackendSurvivesFork)) return false;
-  if (mc_device_is_barred(device)) return false;
+  if (mc_device_is_unusable(device)) return false;
   return device->references == 0 ||
-         (mc_device_is_host(device) && mc_device_has(device, megcoreLimitConcurrent));
+         (device->is_host && mc_device_has(device, megcoreLimitConcurrent));
 }
 
 void mc_devices_at_fork(mc_fork_phase phase) {
   if (phase == MC_FORK_BEFORE) mc_fork_lock(&list_lock, phase);
   for (mc_device* device = devices; device != NULL; device = device->next) {
-    if (phase == MC_FORK_BEFORE) device->locked_for_fork = works_in_child(device);
-    if (device->locked_for_fork) {
-      mc_pools_at_fork(device, phase);
-      mc_fork_lock(&device->releases.lock, phase);
-      mc_fork_lock(&device->events.lock, phase);
-      if (phase == MC_FORK_CHILD) device->releases.in_progress = 0;
-    } else if (phase == MC_FORK_CHILD) {
-      device->barred = megcoreErrorForked;
-    }
+    if (phase == MC_FORK_BEFORE) device->survives_fork = works_in_child(device);
+    if (phase == MC_FORK_CHILD && !device->survives_fork) device->unusable = megcoreErrorForked;
   }
   if (phase != MC_FORK_BEFORE) mc_fork_lock(&list_lock, phase);
 }

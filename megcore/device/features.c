@@ -1,7 +1,5 @@
 /* Which features a device has natively, through the core, or not at all. */
-#include <megcore_device.h>
-
-#include "megcore/api/call.h"
+#include "megcore/device/device.h"
 
 static megcoreSupport_t else_emulated(bool native) {
   return native ? megcoreSupportNative : megcoreSupportEmulated;
@@ -11,68 +9,41 @@ static megcoreSupport_t else_absent(bool native) {
   return native ? megcoreSupportNative : megcoreSupportAbsent;
 }
 
-static megcoreSupport_t support_of(const mc_device* device, megcoreFeature_t feature) {
+megcoreSupport_t mc_device_support(const mc_device* device, megcoreFeature_t feature) {
   const megcoreBackend_t* slots = &device->slots;
   /* The core's threads are the CPU's own way of running things. */
-  const bool cpu = slots->platform == megcorePlatformCPU;
-  switch (feature) {
-    case megcoreFeatureQueues:
-      return else_emulated(cpu || slots->createQueue != NULL);
-    case megcoreFeatureEventTiming:
-      return else_emulated(cpu || slots->elapsed != NULL);
-    case megcoreFeatureHostFunctions:
-      return else_emulated(cpu || slots->enqueueCallback != NULL);
-    case megcoreFeatureParallelDispatch:
-      return else_absent(cpu);
-    case megcoreFeaturePinnedMemory:
-      return else_emulated(slots->allocateHost != NULL);
-    case megcoreFeatureFill:
-      return else_emulated(slots->createQueue != NULL ? slots->enqueueFill != NULL
-                                                      : slots->fill != NULL);
-    case megcoreFeatureNativeQueues:
-      return else_absent(slots->importQueue != NULL);
-    case megcoreFeatureStridedCopies:
-      return else_emulated(cpu || slots->copyStrided != NULL);
-    case megcoreFeatureBatchCopies:
-      return else_emulated(cpu || slots->copyBatch != NULL);
-    case megcoreFeaturePeerCopies:
-      return else_emulated(slots->enablePeer != NULL);
-    case megcoreFeaturePoolPages:
-      return else_emulated(mc_device_has_pages(device));
-    case megcoreFeaturePoolSleep:
-      return mc_device_has(device, megcoreLimitOpaque) ? megcoreSupportEmulated
-                                                       : else_absent(mc_device_has_pages(device));
-    case megcoreFeatureValueWrites:
-      return else_emulated(cpu || slots->writeValue != NULL);
-    case megcoreFeatureValueWaits:
-      return slots->createQueue != NULL ? else_absent(slots->enqueueValueWait != NULL)
-                                        : else_emulated(cpu);
-    case megcoreFeatureReductions:
-      return else_emulated(cpu || slots->enqueueReduce != NULL);
-    case megcoreFeatureCacheHints:
-      return else_absent(slots->controlCache != NULL);
-    case megcoreFeatureAllocationOptions:
-      return else_absent(slots->allocateWith != NULL);
-    case megcoreFeatureManagedMemory:
-      return else_absent((device->limits.memoryFlags & megcoreMemoryManaged) != 0);
-    case megcoreFeatureHostRegistration:
-      return else_absent(slots->registerHost != NULL);
-    case megcoreFeatureVirtualMemory:
-      return else_absent(slots->map != NULL);
-    case megcoreFeatureSharing:
-      return else_absent(slots->exportPhysical != NULL);
-    default:
-      return megcoreSupportAbsent;
-  }
-}
-
-megcoreStatus_t megcoreGetFeatureSupport(megcoreDeviceHandle_t device, megcoreFeature_t feature,
-                                         megcoreSupport_t* support) {
-  mc_call call;
-  if (mc_begin_device(&call, __func__, device, MC_READS) && mc_require(&call, support, "support")) {
-    *support = support_of(call.device, feature);
-  }
-  return mc_end(&call);
+  const bool cpu = device->is_cpu;
+  const megcoreSupport_t all[] = {
+      [megcoreFeatureQueues] = else_emulated(cpu || slots->createQueue != NULL),
+      [megcoreFeatureEventTiming] = else_emulated(cpu || slots->elapsed != NULL),
+      [megcoreFeatureHostFunctions] = else_emulated(cpu || slots->enqueueCallback != NULL),
+      [megcoreFeatureParallelDispatch] = else_absent(cpu),
+      [megcoreFeaturePinnedMemory] = else_emulated(slots->allocateHost != NULL),
+      [megcoreFeatureFill] = else_emulated(slots->createQueue != NULL ? slots->enqueueFill != NULL
+                                                                      : slots->fill != NULL),
+      [megcoreFeatureNativeQueues] = else_absent(slots->importQueue != NULL),
+      [megcoreFeatureStridedCopies] = else_emulated(cpu || slots->copyStrided != NULL),
+      [megcoreFeatureBatchCopies] = else_emulated(cpu || slots->copyBatch != NULL),
+      [megcoreFeaturePeerCopies] = else_emulated(slots->enablePeer != NULL),
+      [megcoreFeaturePoolPages] = else_emulated(mc_device_has_pages(device)),
+      [megcoreFeaturePoolSleep] = mc_device_has(device, megcoreLimitOpaque)
+                                      ? megcoreSupportEmulated
+                                      : else_absent(mc_device_has_pages(device)),
+      [megcoreFeatureValueWrites] = else_emulated(cpu || slots->writeValue != NULL),
+      [megcoreFeatureValueWaits] = slots->createQueue != NULL
+                                       ? else_absent(slots->enqueueValueWait != NULL)
+                                       : else_emulated(cpu),
+      [megcoreFeatureReductions] = else_emulated(cpu || slots->enqueueReduce != NULL),
+      [megcoreFeatureCacheHints] = else_absent(slots->controlCache != NULL),
+      [megcoreFeatureAllocationOptions] = else_absent(slots->allocateWith != NULL),
+      [megcoreFeatureManagedMemory] =
+          else_absent((device->limits.memoryFlags & megcoreMemoryManaged) != 0),
+      [megcoreFeatureHostRegistration] = else_absent(slots->registerHost != NULL),
+      [megcoreFeatureVirtualMemory] = else_absent(slots->map != NULL),
+      [megcoreFeatureSharing] = else_absent(slots->exportPhysical != NULL),
+      [megcoreFeaturePriorities] = else_absent(slots->createQueueWithPriority != NULL),
+  };
+  return (size_t)feature < sizeof all / sizeof *all ? all[feature] : megcoreSupportAbsent;
 }
 
 const char* megcoreGetFeatureName(megcoreFeature_t feature) {
@@ -98,6 +69,13 @@ const char* megcoreGetFeatureName(megcoreFeature_t feature) {
       [megcoreFeatureHostRegistration] = "host registration",
       [megcoreFeatureVirtualMemory] = "virtual memory",
       [megcoreFeatureSharing] = "sharing",
+      [megcoreFeaturePriorities] = "priorities",
   };
   return (size_t)feature < sizeof names / sizeof *names ? names[feature] : NULL;
+}
+
+megcoreStatus_t mc_fail_absent(megcoreFeature_t feature) {
+  return mc_fail(megcoreErrorUnsupported,
+                 "this device, or its driver or runtime, lacks the feature \"%s\"",
+                 megcoreGetFeatureName(feature));
 }

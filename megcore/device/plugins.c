@@ -1,4 +1,4 @@
-#include "megcore/device/plugins.h"
+/* Finding and loading plugins. */
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -10,9 +10,7 @@
 
 #include <megcore_plugin.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/text.h"
-#include "megcore/base/error.h"
 #include "megcore/device/backend.h"
 
 /* Later ones are only logged. */
@@ -92,8 +90,7 @@ static void load_listed(void) {
   }
 }
 
-/* PREFIX/lib/megcore, whether this code is in PREFIX/lib/libmegcore.so or a program in PREFIX/bin.
- */
+/* PREFIX/lib/megcore, from PREFIX/lib/libmegcore.so or a program in PREFIX/bin. */
 static void load_installed(void) {
   Dl_info info;
   struct link_map* module = NULL;
@@ -122,20 +119,15 @@ void mc_plugins_load_installed(void) {
   pthread_once(&once, load_installed);
 }
 
-const char* mc_plugins_refusal(size_t index) {
-  return index < MAX_REFUSALS ? refusals[index] : NULL;
-}
-
 const char* megcoreGetPluginError(size_t index) {
   mc_plugins_load_listed();
   mc_plugins_load_installed();
-  return mc_plugins_refusal(index);
+  return index < MAX_REFUSALS ? refusals[index] : NULL;
 }
 
 megcoreStatus_t megcoreLoadPlugin(const char* path) {
   if (path == NULL || *path == '\0') {
-    return mc_report(__func__, NULL,
-                     mc_fail(megcoreErrorInvalidArgument, "`path` is null or empty"));
+    return mc_report(__func__, NULL, mc_invalid("`path` is null or empty"));
   }
   return mc_report(__func__, NULL, load_as_typed(path));
 }

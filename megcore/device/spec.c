@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "hal/host/text.h"
-#include "megcore/base/error.h"
 
 enum { MAX_SPEC_LENGTH = 2047 };
 
@@ -22,9 +21,9 @@ static megcoreStatus_t parse_device(char* text, mc_spec* spec) {
   if (status != megcoreSuccess) return status;
   uint64_t ordinal = 0;
   if (text != NULL && (mc_parse_number(text, &ordinal) != NULL || ordinal > INT_MAX)) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "\"%.64s\" is no ordinal; write %s:0, %s:1 and so on, with options after commas",
-                   mc_trim(text), name, name);
+    return mc_invalid(
+        "\"%.64s\" is no ordinal; write %s:0, %s:1 and so on, with options after commas",
+        mc_trim(text), name, name);
   }
   mc_spec_init(spec, backend, (int)ordinal);
   return megcoreSuccess;
@@ -52,15 +51,13 @@ static megcoreStatus_t parse_option(char* text, mc_spec* spec) {
   size_t i = 0;
   while (i < backend->option_count && strcmp(backend->table.options[i].name, name) != 0) ++i;
   if (i == backend->option_count) return fail_unknown_option(backend, name);
-
   uint64_t value = 0;
   const char* problem = parse_value(backend->table.options[i].type, text, &value);
   if (problem == NULL && spec->given[i] && spec->options[i] != value) {
     problem = "it is given twice, with different values";
   }
   if (problem != NULL) {
-    return mc_fail(megcoreErrorInvalidArgument, "bad option %s=%.64s: %s", name,
-                   text != NULL ? mc_trim(text) : "", problem);
+    return mc_invalid("bad option %s=%.64s: %s", name, text != NULL ? mc_trim(text) : "", problem);
   }
   spec->options[i] = value;
   spec->given[i] = true;
@@ -69,14 +66,10 @@ static megcoreStatus_t parse_option(char* text, mc_spec* spec) {
 
 megcoreStatus_t mc_spec_parse(const char* text, mc_spec* spec) {
   char copy[MAX_SPEC_LENGTH + 1];
-  const size_t length = strnlen(text, sizeof copy);
-  if (length > MAX_SPEC_LENGTH) {
-    return mc_fail(megcoreErrorInvalidArgument, "a spec has at most %d characters",
-                   MAX_SPEC_LENGTH);
+  if (strnlen(text, sizeof copy) > MAX_SPEC_LENGTH) {
+    return mc_invalid("a spec has at most %d characters", MAX_SPEC_LENGTH);
   }
-  memcpy(copy, text, length + 1);
-  mc_lower(copy);
-  char* rest = copy;
+  char* rest = mc_fold(copy, sizeof copy, text);
   megcoreStatus_t status = parse_device(strsep(&rest, ","), spec);
   while (status == megcoreSuccess && rest != NULL) status = parse_option(strsep(&rest, ","), spec);
   return status;

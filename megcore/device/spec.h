@@ -1,6 +1,5 @@
 /* Device specs: "backend[:ordinal][,option[=value]]...". */
-#ifndef MEGCORE_DEVICE_SPEC_H_
-#define MEGCORE_DEVICE_SPEC_H_
+#pragma once
 
 #include "megcore/device/backend.h"
 
@@ -15,5 +14,3 @@ typedef struct {
 void mc_spec_init(mc_spec* spec, mc_backend* backend, int ordinal);
 
 megcoreStatus_t mc_spec_parse(const char* text, mc_spec* spec);
-
-#endif

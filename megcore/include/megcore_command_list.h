@@ -28,8 +28,9 @@ MEGCORE_API megcoreStatus_t megcoreEndCommandList(megcoreComputingHandle_t recor
  * recorded calls would. Runs of a list that has arena blocks are ordered, since they share those:
  * a thread waits here while another is submitting one.
  *
- * Refused as a whole if the handle has failed, or if the list touches an allocation that has been
- * freed. If a submission fails later, the error names the command and those before it still run. */
+ * A run that is refused has queued nothing: if the handle has failed, say, or the list touches an
+ * allocation that has been freed. If the backend refuses a later command, the handle fails there.
+ */
 MEGCORE_API megcoreStatus_t megcoreRunCommandList(megcoreComputingHandle_t computing,
                                                   megcoreCommandList_t list);
 

@@ -10,6 +10,7 @@
 #define MEGCORE_COMPUTING_H_
 
 #include "megcore_cdefs.h"
+#include "megcore_dispatch.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,8 +30,29 @@ MEGCORE_API megcoreStatus_t megcoreCreateAsyncComputingHandle(megcoreComputingHa
                                                               megcoreDeviceHandle_t device,
                                                               unsigned threads);
 
-/* Finishes the handle's work first. Succeeds for a failed handle too, and logs a warning if no call
- * has returned the failure. */
+/* Zeroes give the handle of megcoreCreateComputingHandle. */
+typedef struct {
+  size_t structSize;
+  unsigned flags;   /* only stored */
+  int isAsync;      /* as megcoreCreateAsyncComputingHandle */
+  unsigned threads; /* likewise */
+  /* Above 0 is more urgent than other handles, and below 0 less. It is a hint: it is clamped to the
+   * vendor's range, and ignored without megcoreFeaturePriorities. */
+  int priority;
+  /* Either one puts the handle on the caller's own executor, and rules out the three fields above.
+   * See megcore_dispatch.h and megcore_native.h. */
+  const megcoreDispatcher_t* dispatcher;
+  const megcoreNativeQueue_t* native;
+} megcoreComputingOptions_t;
+
+/* Null options are the defaults. */
+MEGCORE_API megcoreStatus_t megcoreCreateComputingHandleWithOptions(
+    megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device,
+    const megcoreComputingOptions_t* options);
+
+/* Finishes the handle's work first, but not the tasks that a client has given to its own
+ * dispatcher. Succeeds for a failed handle too, and logs a warning if no call has returned the
+ * failure. */
 MEGCORE_API megcoreStatus_t megcoreDestroyComputingHandle(megcoreComputingHandle_t computing);
 
 /* The very handle given at creation; borrowed. */

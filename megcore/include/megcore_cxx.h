@@ -13,7 +13,9 @@
 #include <atomic>
 #include <cstring>
 #include <exception>
+#include <map>
 #include <mutex>
+#include <thread>
 
 #include "megcore_computing.h"
 #include "megcore_dispatch.h"
@@ -73,14 +75,16 @@ class ExceptionBox {
     return exception_ ? describe() : megcoreSuccess;
   }
 
-  void rethrow() {
-    if (!full_) return;
+  std::exception_ptr take() {
+    const std::lock_guard<std::mutex> lock(mutex_);
     std::exception_ptr exception;
-    {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      std::swap(exception, exception_);
-      full_ = false;
-    }
+    std::swap(exception, exception_);
+    full_ = false;
+    return exception;
+  }
+
+  void rethrow() {
+    const std::exception_ptr exception = full_ ? take() : nullptr;
     if (exception) std::rethrow_exception(exception);
   }
 
@@ -110,6 +114,39 @@ struct DispatcherState {
   static const char* key() { return "megcore.cxx.dispatcher.1"; }
   static DispatcherState& of(void* user) { return *static_cast<DispatcherState*>(user); }
   static void destroy(void* user) { delete static_cast<DispatcherState*>(user); }
+};
+
+// A client's dispatcher throws on the thread that calls it, so each thread keeps its own.
+// It has a second key because other modules of the process may know only DispatcherState.
+class ClientState : public DispatcherState {
+ public:
+  static const char* key() { return "megcore.cxx.client.1"; }
+  static ClientState& of(void* user) { return *static_cast<ClientState*>(user); }
+
+  // The status is this body's alone. The first exception is kept for `rethrow`.
+  template <typename Body>
+  megcoreStatus_t run(Body&& body) noexcept {
+    ExceptionBox box;
+    const megcoreStatus_t status = box.run(body);
+    if (box.full()) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      ExceptionBox().run([&] { kept_.emplace(std::this_thread::get_id(), box.take()); });
+    }
+    return status;
+  }
+
+  void rethrow() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    const auto found = kept_.find(std::this_thread::get_id());
+    if (found == kept_.end()) return;
+    const std::exception_ptr exception = found->second;
+    kept_.erase(found);
+    std::rethrow_exception(exception);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::thread::id, std::exception_ptr> kept_;
 };
 
 class InlineDispatcher final : public CPUDispatcher {
@@ -169,27 +206,31 @@ class QueueDispatcher final : public CPUDispatcher {
   ExceptionBox* exceptions_;
 };
 
-inline megcoreDispatcher_t slotsFor(DispatcherState* state) {
+inline megcoreDispatcher_t slotsFor(ClientState* state) {
   megcoreDispatcher_t slots = {};
   slots.structSize = sizeof slots;
   slots.user = state;
-  slots.threads = state->dispatcher->nr_threads();
   slots.dispatch = [](void* user, void (*task)(void*), void* argument) {
-    DispatcherState& self = DispatcherState::of(user);
-    return self.exceptions.run([&] { self.dispatcher->dispatch([=] { task(argument); }); });
+    ClientState& self = ClientState::of(user);
+    return self.run([&] { self.dispatcher->dispatch([=] { task(argument); }); });
   };
   slots.dispatchParallel = [](void* user, megcoreParallelFunction_t task, void* argument,
                               size_t count) {
-    DispatcherState& self = DispatcherState::of(user);
+    ClientState& self = ClientState::of(user);
     const auto item = [=](size_t index, size_t thread) { task(argument, index, thread); };
-    return self.exceptions.run([&] { self.dispatcher->dispatch(item, count); });
+    return self.run([&] { self.dispatcher->dispatch(item, count); });
   };
   slots.synchronize = [](void* user) {
-    DispatcherState& self = DispatcherState::of(user);
-    self.exceptions.run([&] { self.dispatcher->sync(); });
-    return self.exceptions.status();
+    ClientState& self = ClientState::of(user);
+    return self.run([&] { self.dispatcher->sync(); });
   };
-  slots.release = DispatcherState::destroy;
+  slots.release = [](void* user) { delete &ClientState::of(user); };
+  slots.countThreads = [](void* user) {
+    ClientState& self = ClientState::of(user);
+    size_t threads = 0;
+    self.run([&] { threads = self.dispatcher->nr_threads(); });
+    return threads;
+  };
   return slots;
 }
 
@@ -201,8 +242,11 @@ struct HandleDeleter {
 };
 using HandleGuard = std::unique_ptr<megcoreComputingContext, HandleDeleter>;
 
-inline void rethrowFrom(megcoreComputingHandle_t computing) {
+inline void rethrowFrom(megcoreComputingHandle_t computing, megcoreStatus_t status) {
   void* state = nullptr;
+  megcoreGetAttachment(computing, ClientState::key(), &state);
+  if (state != nullptr) ClientState::of(state).rethrow();
+  if (status == megcoreSuccess) return;
   megcoreGetAttachment(computing, DispatcherState::key(), &state);
   if (state != nullptr) DispatcherState::of(state).exceptions.rethrow();
 }
@@ -216,7 +260,7 @@ inline megcoreStatus_t synchronize(megcoreComputingHandle_t computing) {
     // The text names a device unless the handle is bad, and asking such a one would fail again.
     const char badHandle[] = "megcoreSynchronize:";
     if (std::strncmp(megcoreGetLastError(), badHandle, sizeof badHandle - 1) != 0) {
-      rethrowFrom(computing);
+      rethrowFrom(computing, megcoreErrorInternalError);
     }
     throw;
   }
@@ -231,10 +275,13 @@ inline megcoreStatus_t synchronize(megcoreComputingHandle_t computing) {
 using MegcoreCPUDispatcher = megcore::CPUDispatcher;
 
 // As in C, but if a task of the handle's dispatcher has thrown, throws that exception, once.
-// Until then, other calls that drain a client's dispatcher fail with the exception's text.
+// Another call that meets an exception of a client's dispatcher fails with its text, and leaves it
+// to the same thread's next megcoreSynchronize.
 inline megcoreStatus_t megcoreSynchronize(megcoreComputingHandle_t computing) {
   const megcoreStatus_t status = megcore::detail::synchronize(computing);
-  if (status == megcoreErrorInternalError) megcore::detail::rethrowFrom(computing);
+  if (status == megcoreSuccess || status == megcoreErrorInternalError) {
+    megcore::detail::rethrowFrom(computing, status);
+  }
   return status;
 }
 
@@ -247,20 +294,25 @@ inline void megcore::detail::QueueDispatcher::sync() {
 inline megcoreStatus_t megcoreCreateComputingHandleWithCPUDispatcher(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device,
     const std::shared_ptr<MegcoreCPUDispatcher>& dispatcher, unsigned flags = 0) {
+  using megcore::detail::ClientState;
   using megcore::detail::DispatcherState;
   if (computing == nullptr || !dispatcher) {
     return megcoreSetLastError(
         megcoreErrorInvalidArgument,
         "megcoreCreateComputingHandleWithCPUDispatcher: `computing` or `dispatcher` is null");
   }
-  std::unique_ptr<DispatcherState> owned(new DispatcherState);
+  std::unique_ptr<ClientState> owned(new ClientState);
   owned->dispatcher = dispatcher;
   const megcoreDispatcher_t slots = megcore::detail::slotsFor(owned.get());
   megcoreComputingHandle_t made = nullptr;
   megcoreStatus_t status = megcoreCreateComputingHandleWithDispatcher(&made, device, flags, &slots);
   if (status != megcoreSuccess) return status;
   megcore::detail::HandleGuard guard(made);
-  status = megcoreAttach(made, DispatcherState::key(), owned.release(), nullptr, nullptr);
+  ClientState* state = owned.release();
+  status = megcoreAttach(made, DispatcherState::key(), static_cast<DispatcherState*>(state),
+                         nullptr, nullptr);
+  if (status == megcoreSuccess)
+    status = megcoreAttach(made, ClientState::key(), state, nullptr, nullptr);
   if (status == megcoreSuccess) *computing = guard.release();
   return status;
 }

@@ -76,7 +76,8 @@ typedef enum {
   megcoreFeatureManagedMemory = 17,
   megcoreFeatureHostRegistration = 18,
   megcoreFeatureVirtualMemory = 19,
-  megcoreFeatureSharing = 20, /* with another process */
+  megcoreFeatureSharing = 20,    /* with another process */
+  megcoreFeaturePriorities = 21, /* of computing handles */
   megcoreFeatureForce32Bit = 0x7fffffff
 } megcoreFeature_t;
 

@@ -29,7 +29,8 @@ MEGCORE_API megcoreStatus_t megcoreDispatchParallel(megcoreComputingHandle_t com
                                                     megcoreParallelFunction_t function, void* user,
                                                     size_t count);
 
-/* A client's own executor. An error from a slot fails that call, and does not stick. */
+/* A client's own executor. An error from a slot fails that call, or the next if the task has
+ * already run. It does not stick. */
 typedef struct {
   size_t structSize;
   void* user;
@@ -43,11 +44,17 @@ typedef struct {
   megcoreStatus_t (*synchronize)(void* user);
   /* Called once, when the handle is destroyed. May be null. */
   void (*release)(void* user);
+  /* If not null, it takes the place of `threads`, and is called whenever the number is needed. */
+  size_t (*countThreads)(void* user);
 } megcoreDispatcher_t;
 
-/* CPU only. Every call on the handle first drains the dispatcher and is complete on return, so a
- * task must not call megcore on it. megcoreFree does not know of tasks that the client gives to the
- * dispatcher itself. If creation fails, `release` is not called. */
+/* CPU only. Every call that puts work on the handle first drains the dispatcher and is complete on
+ * return, so a task must not make one. A host function or parallel job is refused if `synchronize`
+ * returns without having run it, and running that task later does nothing.
+ *
+ * Creating the handle calls no slot, and destroying it only `release`. megcoreFree does not know of
+ * tasks that the client gives to the dispatcher itself. If creation fails, `release` is not called.
+ */
 MEGCORE_API megcoreStatus_t megcoreCreateComputingHandleWithDispatcher(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device, unsigned flags,
     const megcoreDispatcher_t* dispatcher);

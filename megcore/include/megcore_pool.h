@@ -77,7 +77,8 @@ MEGCORE_API megcoreStatus_t megcoreCreatePool(megcorePool_t* pool, megcoreDevice
 /* A new handle to the pool behind megcoreMallocAsync. Destroying it releases only the handle. */
 MEGCORE_API megcoreStatus_t megcoreOpenDefaultPool(megcorePool_t* pool,
                                                    megcoreDeviceHandle_t device);
-/* Never waits. Live allocations stay valid, and their memory is released once they are freed. */
+/* Live allocations stay valid, and their memory is released once they are freed. So a pool that
+ * sleeps with any is woken first, and is refused if it cannot be. Otherwise this never waits. */
 MEGCORE_API megcoreStatus_t megcoreDestroyPool(megcorePool_t pool);
 
 /* As megcoreMallocAsync. The pool is one of the handle's device. */

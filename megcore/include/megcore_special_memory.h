@@ -16,7 +16,7 @@ MEGCORE_API megcoreStatus_t megcoreMallocWithOptions(megcoreDeviceHandle_t devic
                                                      const megcoreMemoryOptions_t* options);
 
 /* A hint about a range of managed memory of the handle's device. It never changes a result, and a
- * device may ignore it or apply it to whole pages. A command list leaves it out. */
+ * device may ignore it or apply it to whole pages.  */
 MEGCORE_API megcoreStatus_t megcoreAdviseMemory(megcoreComputingHandle_t computing,
                                                 const void* address, size_t sizeInBytes,
                                                 megcoreAdvice_t advice);

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* Stores 64 bits at once, at a multiple of 8. Whoever sees the value also sees the handle's earlier
- * work. Like a copy, it may be skipped if the handle fails before its turn. */
+ * work. It is skipped whenever a failure has made the handle skip earlier work. */
 MEGCORE_API megcoreStatus_t megcoreWriteValue(megcoreComputingHandle_t computing, void* word,
                                               uint64_t value);
 

@@ -1,7 +1,6 @@
 /* Reservations, and the physical memory mapped into them. A shareable or imported allocation is a
  * reservation with one mapping that lasts as long as it does. */
-#ifndef MEGCORE_MEMORY_MAPPING_H_
-#define MEGCORE_MEMORY_MAPPING_H_
+#pragma once
 
 #include <megcore_special_memory.h>
 
@@ -26,14 +25,23 @@ megcoreStatus_t mc_mapping_end(mc_device* device, void* address);
 megcoreStatus_t mc_mapping_join(mc_device* device, const void* address, mc_physical** physical,
                                 void** start);
 
-/* Fills in the kind, bounds, access and options. False if the region is no reservation of ours. */
-bool mc_mapping_describe(mc_region* region, const void* address, megcorePointerInfo_t* info);
+/* Fills in the kind, bounds, access and options, if the region is a reservation. */
+void mc_mapping_describe(mc_region* region, const void* address, megcorePointerInfo_t* info);
 
-/* Whether the address is in a reservation, or in a shareable or imported allocation. */
-bool mc_mapping_covers(const void* address);
+/* Mappings beyond the first of their memory. */
+extern MC_HIDDEN _Atomic size_t mc_alias_count;
 
-/* Whether a range that starts there may be used now. Succeeds for any other address. */
-megcoreStatus_t mc_mapping_check(const void* address, size_t size, bool writes,
-                                 const char* argument);
+/* Bytes under a name that all their mappings share. Any other memory's name is its address. */
+typedef struct {
+  uintptr_t name;
+  size_t size;
+} mc_shown;
 
-#endif
+/* As many of `size` bytes as lie in the mapping at `address`. */
+mc_shown mc_mapping_shown(const void* address, size_t size);
+/* Whether two ranges show the same memory at different addresses. With `may_coincide`, that does
+ * not count if it is at the same offset of each. */
+bool mc_mappings_overlap(const char* dst, size_t dst_size, const char* src, size_t src_size,
+                         bool may_coincide);
+
+void mc_mappings_at_fork(mc_fork_phase phase);

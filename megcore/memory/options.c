@@ -4,24 +4,13 @@
 
 #include <megcore_special_memory.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/text.h"
-#include "megcore/api/call.h"
-#include "megcore/base/structs.h"
 #include "megcore/memory/allocation.h"
-#include "megcore/memory/mapping.h"
-#include "megcore/memory/pool/reclaim.h"
 #include "megcore/memory/region/backing.h"
 
 static const char* const flag_names[] = {"megcoreMemoryCached", "megcoreMemoryPeerVisible",
                                          "megcoreMemoryShareable", "megcoreMemoryManaged"};
 enum { FLAG_COUNT = sizeof flag_names / sizeof *flag_names };
-
-megcoreStatus_t mc_fail_absent(megcoreFeature_t feature) {
-  return mc_fail(megcoreErrorUnsupported,
-                 "this device, or its driver or runtime, lacks the feature \"%s\"",
-                 megcoreGetFeatureName(feature));
-}
 
 static megcoreStatus_t fail_page_size(const mc_device* device, size_t wanted) {
   char offered[256] = "";
@@ -37,16 +26,14 @@ static megcoreStatus_t fail_page_size(const mc_device* device, size_t wanted) {
 
 static megcoreStatus_t check_sense(const megcoreMemoryOptions_t* options) {
   if (options->flags >> FLAG_COUNT != 0) {
-    return mc_fail(megcoreErrorInvalidArgument, "options->flags has unknown bits: 0x%x",
-                   options->flags);
+    return mc_invalid("options->flags has unknown bits: 0x%x", options->flags);
   }
   if (options->pageSize != 0 && !mc_is_power_of_two(options->pageSize)) {
-    return mc_fail(megcoreErrorInvalidArgument, "options->pageSize is %zu, not a power of two",
-                   options->pageSize);
+    return mc_invalid("options->pageSize is %zu, not a power of two", options->pageSize);
   }
   if (options->flags & megcoreMemoryManaged &&
       (options->flags != megcoreMemoryManaged || options->pageSize != 0)) {
-    return mc_fail(megcoreErrorInvalidArgument, "megcoreMemoryManaged takes no other option");
+    return mc_invalid("megcoreMemoryManaged takes no other option");
   }
   return megcoreSuccess;
 }
@@ -72,51 +59,12 @@ megcoreStatus_t mc_options_read(const mc_device* device, const megcoreMemoryOpti
   return megcoreSuccess;
 }
 
-typedef struct {
-  mc_demand demand;
-  mc_region* region;
-  const megcoreMemoryOptions_t* options;
-  mc_options_slot slot;
-} request;
 
-static megcoreStatus_t attempt(mc_demand* demand) {
-  const request* wanted = MC_CONTAINER(demand, request, demand);
-  megcoreStatus_t status = mc_demand_fit_limit(demand, demand->size);
-  if (status != megcoreSuccess) return status;
-  ++demand->device->account.backend_calls;
-  status = wanted->slot(demand->device->native, demand->size, wanted->options,
-                        &wanted->region->allocation);
-  if (status == megcoreSuccess) mc_backing_charge(wanted->region, demand->size);
-  return status;
-}
-
-megcoreStatus_t mc_options_take(mc_region* region, size_t size,
-                                const megcoreMemoryOptions_t* options, mc_options_slot slot) {
-  mc_device* device = region->device;
-  request wanted = {.demand = {.device = device,
-                               .size = size,
-                               .is_too_large = size > device->limits.maxAllocation,
-                               .attempt = attempt},
-                    .region = region,
-                    .options = options,
-                    .slot = slot};
-  mc_releases_collect(device);
-  return mc_demand_meet(&wanted.demand);
-}
-
-typedef struct {
-  mc_region region;
-  megcoreMemoryOptions_t options;
-} allocation;
-
-megcoreMemoryOptions_t mc_options_of(const mc_region* region) {
-  return ((const allocation*)region)->options;
-}
 
 static void destroy(mc_region* region) {
   region->device->slots.free(region->device->native, region->allocation, region->charged);
   mc_backing_uncharge(region, region->charged);
-  mc_free(region);
+  mc_region_destroy(region);
 }
 
 /* Fills whole pages, but leaves room for the padding that the runtime adds, or that would take a
@@ -130,49 +78,22 @@ static size_t backend_size(const mc_device* device, size_t size, size_t page_siz
   return mc_round_up(size, device->limits.copyGranularity);
 }
 
-static megcoreStatus_t allocate(mc_device* device, size_t size,
-                                const megcoreMemoryOptions_t* options, void** address) {
+megcoreStatus_t mc_options_allocate(mc_device* device, size_t size,
+                                    const megcoreMemoryOptions_t* options, void** address) {
   static const mc_region_ops ops = {.destroy = destroy};
-  allocation* made = mc_alloc(sizeof *made);
-  if (made == NULL) return mc_fail_host_memory();
-  mc_region* region = &made->region;
-  made->options = *options;
+  mc_region* region = mc_region_create(device, MC_REGION_DEVICE, size);
+if (region == NULL) return megcoreErrorMemoryAllocation;
+region->options = *options;
   region->ops = &ops;
-  region->device = device;
-  region->size = size;
   region->is_managed = (options->flags & megcoreMemoryManaged) != 0;
-  const megcoreStatus_t status = mc_options_take(
-      region, backend_size(device, size, options->pageSize), options, device->slots.allocateWith);
+  const megcoreStatus_t status =
+      mc_memory_take(device, backend_size(device, size, options->pageSize), options,
+                     device->slots.allocateWith, &region);
   if (status != megcoreSuccess) {
-    mc_free(made);
+    mc_region_destroy(region);
     return status;
   }
   region->base = region->allocation;
-  *address = region->base;
-  mc_memory_publish(region);
+  *address = mc_memory_publish(region);
   return megcoreSuccess;
-}
-
-static megcoreStatus_t allocate_with(mc_device* device, size_t size,
-                                     const megcoreMemoryOptions_t* theirs, void** address) {
-  megcoreMemoryOptions_t options;
-  const megcoreStatus_t status = mc_options_read(device, theirs, &options);
-  if (status != megcoreSuccess) return status;
-  if (address == NULL || size == 0 || (options.flags == 0 && options.pageSize == 0)) {
-    return mc_memory_allocate(device, MC_REGION_DEVICE, size, address);
-  }
-  if (options.flags & megcoreMemoryShareable) {
-    return mc_mapping_allocate(device, size, &options, address);
-  }
-  return allocate(device, size, &options, address);
-}
-
-megcoreStatus_t megcoreMallocWithOptions(megcoreDeviceHandle_t device, void** address,
-                                         size_t sizeInBytes,
-                                         const megcoreMemoryOptions_t* options) {
-  mc_call call;
-  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
-    call.status = allocate_with(call.device, sizeInBytes, options, address);
-  }
-  return mc_end(&call);
 }

@@ -1,8 +1,7 @@
 /* Working out what a user's address is, as seen from the device that is to use it. */
-#ifndef MEGCORE_MEMORY_PLACE_H_
-#define MEGCORE_MEMORY_PLACE_H_
+#pragma once
 
-#include "megcore/memory/region/region.h"
+#include "megcore/memory/pool/find.h"
 
 typedef enum __attribute__((packed)) {
   MC_SIDE_LOCAL,    /* the device's own memory */
@@ -13,41 +12,51 @@ typedef enum __attribute__((packed)) {
 
 typedef struct {
   char* address;
-  mc_region* region; /* null for pageable and foreign memory, and where the CPU need not know */
+  mc_region* region; /* null for pageable and foreign memory, and for the CPU's */
 } mc_place;
 
 typedef enum {
   MC_EXPECT_ANY,
   MC_EXPECT_HOST,
   MC_EXPECT_DEVICE,
-  MC_EXPECT_OWN, /* local or pinned */
+  MC_EXPECT_OWN,    /* local or pinned */
+  MC_TO_WRITE,      /* this and the next are bits that may be added */
+  MC_WITH_GAPS = 8, /* in which other memory may lie */
 } mc_expectation;
 
-/* Checks `size` bytes (not 0) at `address`. Errors name the `argument`. */
-megcoreStatus_t mc_place_find(struct mc_device* device, const void* address, size_t size,
+/* Checks `size` bytes (not 0) at `address`. Errors name the `argument`. Takes no lock but that of
+ * the address's pool. */
+megcoreStatus_t mc_place_find(mc_device* device, const void* address, size_t size,
                               mc_expectation expected, const char* argument, mc_place* place,
                               mc_side* side);
 
-/* Whether `size` bytes at a place that has a region lie in one live allocation. */
-megcoreStatus_t mc_place_check(mc_place place, size_t size, const char* argument);
-
-static inline megcoreStatus_t mc_place_check_access(mc_place place, size_t size, bool writes,
-                                                    const char* argument) {
-  const mc_region_ops* ops = place.region != NULL ? place.region->ops : NULL;
-  if (ops == NULL || ops->check == NULL) return megcoreSuccess;
-  return ops->check(place.region, place.address, size, writes, argument);
+/* Most copies, with one lock: whether both sides are local blocks of one pool. The device is
+ * usable. */
+MC_INLINE bool mc_places_are_pooled(const mc_device* device, mc_place dst, size_t dst_size,
+                                    mc_place src, size_t src_size) {
+  if (dst.region == NULL || src.region == NULL) return false;
+  mc_range* to = dst.region->range;
+  mc_range* from = src.region->range;
+  if (to == NULL || from == NULL || to->pool != from->pool || dst.region->device != device ||
+      dst.region->is_on_host)
+    return false;
+  mc_pool* pool = to->pool;
+  mc_lock(&pool->lock);
+  const bool are_live = pool->state == MC_POOL_AWAKE && mc_range_holds(to, dst.address, dst_size) &&
+                        mc_range_holds(from, src.address, src_size);
+  mc_unlock(&pool->lock);
+  return are_live;
 }
 
-/* For what a command writes, after mc_place_find: mappings and registrations can be read-only. */
-static inline megcoreStatus_t mc_place_check_writable(mc_place place, size_t size,
-                                                      const char* argument) {
-  return mc_place_check_access(place, size, true, argument);
-}
+/* Refuses null, and a range that wraps. */
+megcoreStatus_t mc_check_extent(const void* address, size_t size, const char* argument);
+
+/* Whether `size` bytes at a place that has a region lie in one live allocation, which may be used
+ * in this way now. */
+megcoreStatus_t mc_place_check(mc_place place, size_t size, bool writes, const char* argument);
 
 static inline megcoreNativeMemory_t mc_place_memory(mc_place place) {
   if (place.region == NULL) return (megcoreNativeMemory_t){place.address, 0};
   return (megcoreNativeMemory_t){place.region->allocation,
                                  (size_t)(place.address - place.region->base)};
 }
-
-#endif

@@ -1,14 +1,8 @@
-/* A queue that the backend runs. What it cannot take is done by the caller, after draining it, so
- * on return each command is either on the backend's queue or finished. */
-#include "megcore/queue/backend_queue.h"
-
+/* A queue that the backend runs. What it cannot take is done in a callback or by the caller, so on
+ * return each command is either on the backend's queue or finished. */
 #include <string.h>
 
-#include "hal/host/alloc.h"
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
-#include "megcore/queue/copy/enqueue.h"
-#include "megcore/queue/operations/operations.h"
+#include "megcore/queue/queue.h"
 #include "megcore/timeline/marks.h"
 
 /* A command on its way to a backend's callback, followed by its payload. */
@@ -16,138 +10,120 @@ typedef struct {
   alignas(16) mc_command command;
   mc_queue* queue;
   uint64_t sequence;
-} parcel;
+  mc_event* timer;
+} callback;
+
+static megcoreStatus_t create_stream(const mc_device* device, const mc_queue_request* request,
+                                     void** stream) {
+  const megcoreBackend_t* slots = &device->slots;
+  if (request->borrowed != NULL)
+    return slots->importQueue(device->native, request->borrowed, stream);
+  if (request->priority != 0 && slots->createQueueWithPriority != NULL) {
+    return slots->createQueueWithPriority(device->native, request->priority, stream);
+  }
+  return slots->createQueue(device->native, stream);
+}
 
 static megcoreStatus_t start(mc_queue* queue, const mc_queue_request* request) {
-  mc_marks* marks = mc_alloc(sizeof *marks);
-  if (marks == NULL) return mc_fail_host_memory();
-  queue->state = marks;
+  mc_timeline* timeline = &queue->timeline;
   const mc_device* device = queue->device;
-  const megcoreStatus_t status =
-      request->borrowed != NULL
-          ? device->slots.importQueue(device->native, request->borrowed, &queue->backend_queue)
-          : device->slots.createQueue(device->native, &queue->backend_queue);
+  timeline->state = mc_alloc(sizeof(mc_marks));
+  if (timeline->state == NULL) return mc_fail_host_memory();
+  const megcoreStatus_t status = create_stream(device, request, &timeline->stream);
   if (status == megcoreSuccess && device->slots.exportQueue != NULL) {
-    device->slots.exportQueue(device->native, queue->backend_queue, &queue->native);
+    device->slots.exportQueue(device->native, timeline->stream, &queue->native);
   }
   return status;
 }
 
 static void stop(mc_queue* queue) {
-  mc_marks_stop(queue);
-  queue->device->slots.destroyQueue(queue->device->native, queue->backend_queue);
+  mc_marks_stop(&queue->timeline);
+  queue->device->slots.destroyQueue(queue->device->native, queue->timeline.stream);
 }
 
-static megcoreStatus_t drain(mc_queue* queue) {
+static megcoreStatus_t drain(mc_timeline* timeline) {
   /* The backend's own wait may spin. */
-  if (queue->lent.spin_ns == 0) mc_stamp_wait(mc_queue_stamp(queue), MC_FOREVER);
-  return mc_marks_drain(queue);
+  if (timeline->spin_ns == 0) mc_stamp_wait(mc_timeline_stamp(timeline), MC_FOREVER);
+  return mc_marks_drain(timeline);
 }
 
-static void open_parcel(void* user, megcoreStatus_t status) {
-  parcel* received = user;
-  if (status != megcoreSuccess) mc_failure_set(received->queue, received->sequence, status);
-  mc_command_run(received->queue, &received->command, received->sequence);
-  mc_free(received);
+static void run_callback(void* user, megcoreStatus_t status) {
+  callback* due = user;
+  mc_queue* queue = due->queue;
+  if (status != megcoreSuccess) mc_failure_set(&queue->timeline, due->sequence, status);
+  /* A value write that only the stream can do would announce the work, so it must not be skipped.
+   */
+  const bool must_run = status == megcoreSuccess && !mc_host_reaches_words(queue->device) &&
+                        !due->command.operation->traits.never_races;
+  mc_queue_run(queue, &due->command, due->sequence, must_run, due->timer);
+  mc_free(due);
 }
 
-megcoreStatus_t mc_backend_queue_call_back(mc_queue* queue, const mc_command* command) {
+/* False if the backend takes none, as after a failure, or without host memory. */
+static bool call_back(mc_queue* queue, const mc_command* command, mc_event* timer) {
+  mc_timeline* timeline = &queue->timeline;
   const mc_device* device = queue->device;
-  if (device->slots.enqueueCallback == NULL) return mc_queue_run_blocking(queue, command);
-  parcel* sent = mc_alloc_aligned(alignof(parcel), sizeof *sent + command->payload_size);
-  if (sent == NULL) return mc_fail_host_memory();
-  sent->command = *command;
-  sent->queue = queue;
-  if (command->payload_size > 0) {
+  if (device->slots.enqueueCallback == NULL) return false;
+  callback* sent = mc_alloc_aligned(alignof(callback), sizeof *sent + command->payload_size);
+  if (sent == NULL) return false;
+  mc_timeline_begin_work(timeline);
+  *sent = (callback){*command, queue, timeline->submitted + 1, timer};
+  if (command->payload_size > 0)
     sent->command.payload = memcpy(sent + 1, command->payload, command->payload_size);
-  }
-  mc_light_lock_take(&queue->order_lock);
-  sent->sequence = queue->submitted + 1;
-  const megcoreStatus_t status =
-      device->slots.enqueueCallback(device->native, queue->backend_queue, open_parcel, sent);
-  if (status == megcoreSuccess) ++queue->submitted;
-  mc_light_lock_drop(&queue->order_lock);
-  if (status == megcoreSuccess) return status;
-  /* A runtime that has failed takes no more callbacks, and the function must still run. */
+  mc_timer_take(timer, sent->sequence);
+  if (!command->operation->traits.always_runs) queue->skippable_until = sent->sequence;
+  const bool is_sent = device->slots.enqueueCallback(device->native, timeline->stream, run_callback,
+                                                     sent) == megcoreSuccess;
+  if (is_sent) ++timeline->submitted;
+  mc_light_lock_drop(&timeline->order_lock);
+  if (is_sent) return true;
+
+  if (timer != NULL) mc_table_release(timer);
   mc_free(sent);
-  return mc_queue_run_blocking(queue, command);
+  return false;
 }
 
-static megcoreStatus_t execute_parcel(void* user) {
-  parcel* inside = user;
-  mc_command_run(inside->queue, &inside->command, inside->sequence);
-  return megcoreSuccess;
-}
-
-megcoreStatus_t mc_backend_queue_count(mc_queue* queue, megcoreStatus_t status) {
-  const uint64_t sequence = queue->submitted + 1;
-  if (status == megcoreErrorDeviceLost) mc_failure_set(queue, sequence, status);
-  ++queue->submitted;
-  return status;
-}
-
-static megcoreStatus_t launch_natively(mc_queue* queue, const mc_command* command) {
-  const mc_device* device = queue->device;
-  mc_light_lock_take(&queue->order_lock);
-  parcel inside = {*command, queue, queue->submitted + 1};
-  const megcoreStatus_t status = mc_backend_queue_count(
-      queue, device->slots.enter(device->native, queue->backend_queue, execute_parcel, &inside));
-  mc_light_lock_drop(&queue->order_lock);
-  return status;
-}
-
-static megcoreStatus_t transfer(mc_queue* queue, const mc_command* command) {
-  mc_queued_transfer plan;
-  const mc_venue venue = mc_enqueue_plan(queue->device, command, &plan);
-  if (venue == MC_VENUE_CALLBACK) return mc_backend_queue_call_back(queue, command);
-  if (venue == MC_VENUE_CALLER) return mc_queue_run_blocking(queue, command);
-  mc_light_lock_take(&queue->order_lock);
-  const megcoreStatus_t status = mc_backend_queue_count(
-      queue, mc_enqueue(queue->device, queue->backend_queue, command, &plan));
-  mc_light_lock_drop(&queue->order_lock);
-  return status == megcoreErrorUnsupported ? mc_queue_run_blocking(queue, command) : status;
-}
-
-static bool wait_in_backend(mc_queue* queue, mc_stamp stamp, bool order_only) {
-  /* An event outlives its device, which may have had no queues of its own then. */
-  if (stamp.queue->device != queue->device || stamp.queue->ops != queue->ops) return false;
-  mc_light_lock_take(&queue->order_lock);
-  const bool queued =
-      (order_only || mc_failure_add_wait((mc_stamp){queue, queue->submitted + 1}, stamp)) &&
-      mc_marks_enqueue_wait(queue, stamp);
-  ++queue->submitted;
-  mc_light_lock_drop(&queue->order_lock);
-  return queued;
-}
-
-static megcoreStatus_t wait_for(mc_queue* queue, const mc_command* command) {
-  if (wait_in_backend(queue, command->wait, command->order_only)) {
-    mc_queue_release(command->wait.queue);
+MC_OUT_OF_LINE megcoreStatus_t fall_back(mc_queue* queue, const mc_command* command,
+                                         mc_fallback fallback, mc_event* timer) {
+  if (fallback == MC_NOWHERE) return megcoreErrorUnsupported;
+  if (fallback == MC_AT_ONCE) {
+    const megcoreStatus_t status = command->operation->execute(queue, command, megcoreSuccess);
+    if (status != megcoreSuccess) mc_queue_fail_from_now(queue, status);
     return megcoreSuccess;
   }
-  const megcoreStatus_t status = mc_command_execute(queue, command, megcoreSuccess);
-  if (status != megcoreSuccess) {
-    mc_light_lock_take(&queue->order_lock);
-    mc_failure_set(queue, ++queue->submitted, status);
-    mc_light_lock_drop(&queue->order_lock);
-  }
-  return megcoreSuccess;
+  if (fallback == MC_IN_CALLBACK && call_back(queue, command, timer)) return megcoreSuccess;
+  return mc_queue_run_blocking(queue, command, timer);
 }
 
-static megcoreStatus_t submit(mc_queue* queue, const mc_command* command) {
-  if (mc_command_is_copy(command) || command->op == MC_OP_FILL) return transfer(queue, command);
-  if (mc_command_is_stream_operation(command)) return mc_stream_submit(queue, command);
-  if (command->op == MC_OP_WAIT) return wait_for(queue, command);
-  if (command->op == MC_OP_KERNEL && queue->device->slots.enter != NULL) {
-    return launch_natively(queue, command);
-  }
-  return mc_backend_queue_call_back(queue, command);
+static megcoreStatus_t submit(mc_queue* queue, const mc_command* command, mc_event* timer) {
+  mc_timeline* timeline = &queue->timeline;
+  const mc_operation* operation = command->operation;
+  if (mc_command_has_pageable_side(command)) return mc_queue_run_blocking(queue, command, timer);
+  const mc_placement where = operation->plan(queue, command);
+  if (!where.on_stream) return fall_back(queue, command, where.fallback, timer);
+  mc_timeline_begin_work(timeline);
+  if (timer != NULL) mc_marks_time_for_trace(timeline, timer->start);
+  const megcoreStatus_t status = operation->enqueue(queue, command);
+  if (status == megcoreErrorDeviceLost) mc_failure_set(timeline, timeline->submitted + 1, status);
+  /* After an error too, since part of the work may be queued. */
+  if (!operation->traits.takes_own_number || status != megcoreSuccess) ++timeline->submitted;
+  if (timer != NULL && timer->start->is_taken && status == megcoreSuccess)
+    mc_marks_time_for_trace(timeline, timer);
+  mc_light_lock_drop(&timeline->order_lock);
+  return status == megcoreErrorUnsupported ? fall_back(queue, command, where.fallback, NULL)
+                                           : status;
 }
 
-const mc_queue_ops mc_backend_queue_ops = {.start = start,
-                                           .stop = stop,
-                                           .submit = submit,
-                                           .record = mc_marks_record,
-                                           .drain = drain,
-                                           .wait = mc_marks_wait,
-                                           .pin = mc_marks_pin};
+static void skip_number(mc_queue* queue) {
+  mc_timeline_begin_work(&queue->timeline);
+  ++queue->timeline.submitted;
+  mc_light_lock_drop(&queue->timeline.order_lock);
+}
+
+const mc_queue_ops mc_backend_queue_ops = {
+    megcoreComputingBackendQueue,
+    {.drain = drain, .wait = mc_marks_wait, .pin = mc_marks_pin},
+    start,
+    stop,
+    submit,
+    skip_number};

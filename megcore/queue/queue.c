@@ -1,303 +1,180 @@
 #include "megcore/queue/queue.h"
 
-#include <string.h>
-
-#include "hal/host/alloc.h"
-#include "hal/host/thread.h"
 #include "hal/host/topology.h"
-#include "megcore/base/error.h"
-#include "megcore/diagnostics/fault/fault.h"
+#include "megcore/queue/thread_pool.h"
 
-/* About the cost of sleeping and being woken, so spinning at most doubles a wait's price. */
-enum { DEFAULT_SPIN_NS = 50000 };
+/* Guards the index, and each queue's `handles`. */
+mc_mutex mc_queues_lock;
+static mc_index by_stream;
 
-static mc_mutex list_lock;
-static mc_queue* open_queues;
-/* Has its own lock, which no other is taken under, since references are released anywhere. */
-static mc_mutex spare_lock;
-static mc_queue* spare_queues;
-
-static mc_queue* take_spare(void) {
-  mc_lock(&spare_lock);
-  mc_queue* queue = spare_queues;
-  if (queue != NULL) spare_queues = queue->next;
-  mc_unlock(&spare_lock);
-  if (queue != NULL) return queue;
-  queue = mc_alloc_aligned(alignof(mc_queue), sizeof *queue);
-  if (queue == NULL) return NULL;
-  memset(queue, 0, sizeof *queue);
-  return queue;
+static void run_in_pool(const megcoreParallel_t* self, megcoreParallelFunction_t function,
+                        void* user, size_t count) {
+  const mc_queue* queue = MC_CONTAINER(self, mc_queue, parallel);
+  mc_thread_pool_run(self->threads, queue->timeline.spin_ns, function, user, count);
 }
 
-void mc_queue_retain(mc_queue* queue) {
-  ++queue->references;
-}
-
-static bool try_retain(mc_queue* queue) {
-  size_t seen = queue->references;
-  while (seen > 0) {
-    if (atomic_compare_exchange_weak(&queue->references, &seen, seen + 1)) return true;
-  }
-  return false;
-}
-
-void mc_queue_release(mc_queue* queue) {
-  if (--queue->references > 0) return;
-  mc_free(queue->state);
-  mc_lock(&spare_lock);
-  queue->next = spare_queues;
-  spare_queues = queue;
-  mc_unlock(&spare_lock);
-}
-
-/* Everything but the sequence numbers starts afresh. */
-static void reset(mc_queue* queue, mc_device* device, const mc_queue_request* request) {
-  static const mc_queue_ops* const ops[] = {[megcoreComputingInline] = &mc_inline_queue_ops,
-                                            [megcoreComputingDispatcher] = &mc_inline_queue_ops,
-                                            [megcoreComputingHostQueue] = &mc_host_queue_ops,
-                                            [megcoreComputingBackendQueue] = &mc_backend_queue_ops,
-                                            [megcoreComputingRecorder] = &mc_recorder_queue_ops};
-  const size_t usable = mc_usable_cpus();
-  queue->ops = ops[request->kind];
-  queue->state = NULL;
-  queue->device = device;
-  queue->kind = request->kind;
-  queue->threads = request->threads != 0 ? request->threads : usable;
-  mc_lent_threads_init(&queue->lent, mc_min(queue->threads, usable), DEFAULT_SPIN_NS);
-  queue->backend_queue = NULL;
-  queue->native = (megcoreNativeQueue_t){0};
-  queue->shortcut = NULL;
-  queue->exposed = request->borrowed != NULL;
-  queue->inherited = false;
-  queue->failure.at = MC_NEVER;
-  queue->failure.reported = false;
-  queue->handles = 1;
-  mc_ordering_clear(&queue->ordering);
-  mc_observe_new_queue(&queue->observed, device);
-  if (queue->exposed) mc_observed_device_expose(&device->observed);
-  queue->references = 1;
+static bool can_be_borrowed(const mc_queue* queue) {
+  return queue->ops == &mc_backend_queue_ops && queue->device->slots.importQueue != NULL;
 }
 
 static mc_queue* find_twin(const mc_queue* queue) {
-  for (mc_queue* other = open_queues; other != NULL; other = other->next) {
-    if (other->device == queue->device && other->handles > 0 &&
-        other->native.context == queue->native.context &&
-        other->native.stream == queue->native.stream) {
+  mc_assert_held(&mc_queues_lock);
+  const uintptr_t stream = (uintptr_t)queue->native.stream;
+  for (mc_node* node = mc_index_from(&by_stream, stream); node != NULL && node->from == stream;
+       node = mc_index_after(&by_stream, node)) {
+    mc_queue* other = MC_CONTAINER(node, mc_queue, node);
+    if (other->device == queue->device && other->native.context == queue->native.context)
       return other;
-    }
   }
   return NULL;
 }
 
 /* Returns the queue that the new handle is to use. */
-static mc_queue* enlist(mc_queue* queue) {
-  mc_lock(&list_lock);
-  mc_queue* twin = queue->exposed ? find_twin(queue) : NULL;
-  if (twin != NULL) {
-    ++twin->handles;
-    twin->exposed = true;
-  } else {
-    queue->previous = NULL;
-    queue->next = open_queues;
-    if (open_queues != NULL) open_queues->previous = queue;
-    open_queues = queue;
+static mc_queue* enlist(mc_queue* queue, bool is_borrowed) {
+  mc_lock(&mc_queues_lock);
+  mc_queue* twin = is_borrowed ? find_twin(queue) : NULL;
+  if (twin == NULL && can_be_borrowed(queue)) {
+    mc_index_insert(&by_stream, &queue->node, (uintptr_t)queue->native.stream, 1);
   }
-  mc_unlock(&list_lock);
-  return twin != NULL ? twin : queue;
+  if (twin != NULL) queue = twin;
+  ++queue->handles;
+  mc_unlock(&mc_queues_lock);
+  if (is_borrowed) mc_timeline_expose(&queue->timeline);
+  return queue;
 }
 
-static void delist(mc_queue* queue) {
-  mc_lock(&list_lock);
-  *(queue->previous != NULL ? &queue->previous->next : &open_queues) = queue->next;
-  if (queue->next != NULL) queue->next->previous = queue->previous;
-  mc_unlock(&list_lock);
+static void stop(mc_queue* queue) {
+  if (mc_timeline_unusable(&queue->timeline) == megcoreSuccess && queue->ops->stop != NULL)
+    queue->ops->stop(queue);
+  mc_timeline_close(&queue->timeline);
 }
 
 megcoreStatus_t mc_queue_open(mc_device* device, const mc_queue_request* request,
                               mc_queue** opened) {
-  mc_queue* queue = take_spare();
-  if (queue == NULL) return mc_fail_host_memory();
-  reset(queue, device, request);
-  const megcoreStatus_t status = queue->ops->start(queue, request);
+  const mc_queue_ops* ops = request->ops;
+  mc_timeline* timeline = NULL;
+  megcoreStatus_t status =
+      mc_timeline_open(device, ops->kind, &ops->progress, sizeof(mc_queue), &timeline);
+  if (status != megcoreSuccess) return status;
+  mc_queue* queue = (mc_queue*)timeline;
+  const size_t usable = mc_usable_cpus();
+  queue->ops = ops;
+  queue->device = device;
+  queue->threads = request->threads != 0 ? request->threads : usable;
+  queue->parallel = (megcoreParallel_t){mc_min(queue->threads, usable), run_in_pool};
+  if (ops == &mc_inline_queue_ops) queue->threads = 1;
+queue->native = (megcoreNativeQueue_t){0};
+  if (ops->start != NULL) status = ops->start(queue, request);
   if (status != megcoreSuccess) {
-    mc_queue_release(queue);
+    mc_timeline_close(timeline);
     return status;
   }
-  *opened = enlist(queue);
+  *opened = enlist(queue, request->borrowed != NULL);
   if (*opened == queue) {
     mc_device_add_handle(device);
   } else {
-    queue->ops->stop(queue);
-    mc_queue_release(queue);
+    stop(queue);
   }
   return megcoreSuccess;
 }
 
 void mc_queue_close(mc_queue* queue) {
-  mc_lock(&list_lock);
-  const bool last = --queue->handles == 0;
-  mc_unlock(&list_lock);
-  if (!last) return;
-  /* Each handle has drained the queue, so frees have nothing here to wait for. */
-  delist(queue);
+  mc_lock(&mc_queues_lock);
+  const bool is_last = --queue->handles == 0;
+  if (is_last && can_be_borrowed(queue)) mc_index_remove(&by_stream, &queue->node);
+  mc_unlock(&mc_queues_lock);
+  if (!is_last) return;
   mc_device* device = queue->device;
-  if (mc_queue_barred(queue) == megcoreSuccess) {
-    queue->ops->stop(queue);
-    mc_failure_forget_waits(queue);
-    mc_failure_log_unreported(queue);
-    mc_atomic_raise(&queue->completed, queue->submitted);
-    mc_queue_release(queue);
-  }
+  stop(queue);
   mc_releases_collect(device);
   mc_releases_collect_orphans();
   mc_device_drop_handle(device);
 }
 
-void mc_queues_visit(void (*visit)(mc_queue* queue, void* context), void* context) {
-  mc_lock(&list_lock);
-  for (mc_queue* queue = open_queues; queue != NULL; queue = queue->next) visit(queue, context);
-  mc_unlock(&list_lock);
-}
-
-megcoreStatus_t mc_queue_require_live(const mc_queue* queue, const char* what) {
-  if (queue->kind != megcoreComputingRecorder) return megcoreSuccess;
-  return mc_fail(megcoreErrorUnsupported,
-                 "a command list cannot record %s; use the handle that runs the list", what);
-}
-
-static megcoreStatus_t submit(mc_queue* queue, const mc_command* command) {
-  if (mc_command_has_pageable_side(command) && !mc_queue_is_inline(queue) &&
-      queue->ops != &mc_recorder_queue_ops) {
-    return mc_queue_run_blocking(queue, command);
+megcoreStatus_t mc_queue_admit_all(mc_queue* queue, const mc_command* commands, size_t count, mc_timeline* const* awaited) {
+  for (size_t i = 0; queue->ops == &mc_backend_queue_ops && i < count; ++i) {
+    const mc_placement where = commands[i].operation->plan(queue, &commands[i]);
+    if (!where.on_stream && where.fallback == MC_NOWHERE) {
+      return mc_fail(megcoreErrorUnsupported, "command %zu of %zu: %s", i, count, mc_message());
+    }
   }
-  return queue->ops->submit(queue, command);
+  return mc_is_on(MC_DIAGNOSTICS)
+             ? mc_assembly.hooks->admit_commands(queue, commands, count, awaited)
+             : megcoreSuccess;
 }
 
-megcoreStatus_t mc_queue_accept(mc_queue* queue, const mc_command* command) {
-  if (mc_failure_any(&queue->failure) && !mc_command_always_runs(command)) {
-    return mc_failure_report(queue, MC_LATEST);
+/* Whether a failure of the queued work is already known is a matter of timing, so it must not
+ * decide whether the rest of the host functions run. */
+megcoreStatus_t mc_queue_submit_all(mc_queue* queue, const mc_command* commands, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    const megcoreStatus_t status = mc_queue_submit(queue, &commands[i]);
+    if (status == megcoreSuccess) continue;
+    mc_set_message("command %zu of %zu: %s", i, count, mc_message());
+    if (i == 0 ||
+        (mc_timeline_is_inline(&queue->timeline) && !mc_failure_any(&queue->timeline.failure)))
+      return status;
+    mc_queue_fail_from_now(queue, status);
   }
-  return mc_observed() ? mc_observe_submit(queue, command, submit) : submit(queue, command);
-}
-
-megcoreStatus_t mc_queue_submit(mc_queue* queue, const mc_command* command) {
-  return mc_faults_armed() ? mc_fault_submit(queue, command) : mc_queue_accept(queue, command);
-}
-
-static megcoreStatus_t submit_wait(mc_queue* queue, mc_stamp stamp, bool order_only) {
-  if (stamp.queue == queue) return megcoreSuccess;
-  const megcoreStatus_t barred = mc_queue_barred(stamp.queue);
-  if (barred != megcoreSuccess) return mc_fail_barred(barred);
-  mc_queue_retain(stamp.queue);
-  const megcoreStatus_t status = mc_queue_submit(
-      queue, &(mc_command){.op = MC_OP_WAIT, .wait = stamp, .order_only = order_only});
-  if (status == megcoreSuccess) {
-    mc_ordering_note_wait(queue, stamp);
-  } else {
-    mc_queue_release(stamp.queue);
-  }
-  return status;
-}
-
-megcoreStatus_t mc_queue_wait_for(mc_queue* queue, mc_stamp stamp) {
-  return submit_wait(queue, stamp, false);
-}
-
-megcoreStatus_t mc_queue_follow(mc_queue* queue, mc_stamp stamp) {
-  return submit_wait(queue, stamp, true);
-}
-
-static void drain_unless_idle(mc_queue* queue) {
-  if (queue->exposed || queue->completed != queue->submitted) mc_queue_drain(queue);
-}
-
-megcoreStatus_t mc_queue_run_blocking(mc_queue* queue, const mc_command* command) {
-  /* The long wait comes before the lock: what it waits for may need another thread to submit. */
-  drain_unless_idle(queue);
-  mc_light_lock_take(&queue->order_lock);
-  if (queue->completed != queue->submitted) mc_queue_drain(queue);
-  mc_failure_settle(queue->device);
-  megcoreStatus_t status = megcoreSuccess;
-  if (mc_command_is_users(command)) {
-    const uint64_t sequence = ++queue->submitted;
-    mc_command_run(queue, command, sequence);
-    mc_atomic_raise(&queue->completed, sequence);
-  } else {
-    status = mc_failure_report(queue, MC_LATEST);
-    if (status == megcoreSuccess) status = mc_command_execute(queue, command, megcoreSuccess);
-  }
-  mc_light_lock_drop(&queue->order_lock);
-  return status;
+  return megcoreSuccess;
 }
 
 megcoreStatus_t mc_queue_synchronize(mc_queue* queue) {
+  mc_timeline* timeline = &queue->timeline;
   megcoreStatus_t status = mc_queue_require_live(queue, "a wait on the host");
-  if (status == megcoreSuccess) status = mc_queue_drain(queue);
+  if (status == megcoreSuccess) status = mc_timeline_drain(timeline);
   if (status != megcoreSuccess) return status;
-  MC_OBSERVE(host_wait(queue, NULL));
-  mc_failure_settle(queue->device);
+  MC_OBSERVE(host_wait(timeline, NULL));
+  mc_failure_settle(timeline);
   mc_releases_collect(queue->device);
-  return mc_failure_report(queue, MC_LATEST);
+  return mc_failure_report(timeline, MC_LATEST);
 }
 
-mc_stamp mc_queue_last_stamp(mc_queue* queue) {
-  if (!queue->exposed || queue->inherited) return (mc_stamp){queue, queue->submitted};
-  /* A number that is taken after the queue has closed would never be reached. */
-  mc_lock(&list_lock);
-  const mc_stamp stamp = {queue, mc_queue_is_closed(queue) ? queue->submitted : ++queue->submitted};
-  mc_unlock(&list_lock);
-  return stamp;
-}
-
-bool mc_stamp_wait(mc_stamp stamp, int64_t deadline) {
-  mc_queue* queue = stamp.queue;
-  if (mc_stamp_reached(stamp) || !try_retain(queue)) return true;
-  /* Asked again, since the reference may be to the struct's next life. */
-  const bool reached =
-      mc_stamp_reached(stamp) || (mc_queue_barred(queue) == megcoreSuccess &&
-                                  queue->ops->wait(queue, stamp.sequence, deadline));
-  mc_queue_release(queue);
-  return reached;
-}
-
-void mc_stamp_pin(mc_stamp stamp) {
-  mc_queue* queue = stamp.queue;
-  if (mc_stamp_reached(stamp) || !try_retain(queue)) return;
-  if (!mc_stamp_reached(stamp) && mc_queue_barred(queue) == megcoreSuccess && queue->ops->pin) {
-    queue->ops->pin(queue, stamp.sequence);
-  }
-  mc_queue_release(queue);
-}
-
-megcoreStatus_t mc_stamp_outcome(mc_stamp stamp, int64_t deadline) {
-  mc_queue* queue = stamp.queue;
-  if (!mc_stamp_wait(stamp, deadline)) {
-    const megcoreStatus_t barred = mc_queue_barred(queue);
-    return barred != megcoreSuccess ? mc_fail_barred(barred) : megcoreNotReady;
-  }
-  if (mc_queue_barred(queue) == megcoreSuccess) mc_failure_settle(queue->device);
-  return mc_failure_report(queue, stamp.sequence);
-}
-
-/* Nothing will finish its work in the child, so the work counts as failed, and over. */
-static void abandon(mc_queue* queue) {
-  if (queue->inherited) return;
-  queue->inherited = true;
-  if (queue->completed < queue->submitted) {
-    mc_failure_set(queue, queue->completed + 1, mc_fail_barred(megcoreErrorForked));
-  }
-  queue->completed = queue->submitted;
-}
-
-void mc_queues_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&list_lock, phase);
-  if (phase != MC_FORK_CHILD) return;
-  for (mc_queue* queue = open_queues; queue != NULL; queue = queue->next) {
-    queue->ordering.lock = (mc_mutex){0};
-    if (queue->ops != &mc_inline_queue_ops) abandon(queue);
+void mc_queue_fail_from_now(mc_queue* queue, megcoreStatus_t status) {
+  mc_timeline* timeline = &queue->timeline;
+  if (mc_failure_any(&timeline->failure)) return;
+  const uint64_t next = timeline->submitted + 1;
+  mc_failure_set(timeline, next, status);
+  /* Takes the number, so that the next event reports the failure. */
+  if (queue->ops->skip_number != NULL) {
+    queue->ops->skip_number(queue);
+  } else {
+    mc_atomic_raise(&timeline->completed, next);
+    mc_atomic_raise(&timeline->submitted, next);
   }
 }
 
-void mc_spare_queues_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&spare_lock, phase);
+void mc_queue_run(mc_queue* queue, const mc_command* command, uint64_t sequence, bool must_run,
+                  mc_event* timer) {
+  mc_timeline* timeline = &queue->timeline;
+  mc_timer_start(timer);
+  megcoreStatus_t status = megcoreSuccess;
+  if (mc_failure_any(&timeline->failure)) status = mc_failure_peek(timeline, sequence);
+  if (status == megcoreSuccess || command->operation->traits.always_runs || must_run) {
+    status = command->operation->execute(queue, command, status);
+    if (status != megcoreSuccess) mc_failure_set(timeline, sequence, status);
+  }
+  mc_timer_stop(timer);
+}
+
+megcoreStatus_t mc_queue_run_blocking(mc_queue* queue, const mc_command* command, mc_event* timer) {
+  mc_timeline* timeline = &queue->timeline;
+  /* The long wait comes before the lock: what it waits for may need another thread to submit. */
+  if (!mc_stamp_reached(mc_timeline_stamp(timeline))) mc_timeline_drain(timeline);
+  mc_timeline_begin_work(timeline);
+  if (timeline->completed != timeline->submitted) mc_timeline_drain(timeline);
+  mc_failure_settle(timeline);
+  megcoreStatus_t status = megcoreSuccess;
+  mc_timer_take(timer, 0);
+  if (command->operation->traits.runs_user_code) {
+    const uint64_t sequence = ++timeline->submitted;
+    mc_queue_run(queue, command, sequence, false, timer);
+    mc_atomic_raise(&timeline->completed, sequence);
+  } else {
+    mc_timer_start(timer);
+    status = mc_failure_report(timeline, MC_LATEST);
+    if (status == megcoreSuccess) status = command->operation->execute(queue, command, status);
+    mc_timer_stop(timer);
+  }
+  mc_light_lock_drop(&timeline->order_lock);
+  return status;
 }

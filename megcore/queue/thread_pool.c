@@ -3,15 +3,9 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
 #include "megcore/base/list.h"
-#include "megcore/base/numbers.h"
-#include "megcore/base/process.h"
-#include "megcore/base/threads.h"
 
-/* A thread takes this share of what is left each time: few atomic operations, yet an even finish.
- */
+/* A thread takes this share of what is left each time: few atomics, yet an even finish. */
 enum { SHARES_PER_THREAD = 8 };
 static const uint32_t OWNER_SLEEPS = UINT32_C(1) << 31;
 
@@ -132,7 +126,7 @@ static void* worker_main(void* unused) {
 static void post(job* work) {
   const size_t wanted = work->threads - 1;
   mc_lock(&pool.lock);
-  work->forks = mc_process_forks();
+  work->forks = mc_forks;
   mc_list_prepend(&pool.jobs, &work->link);
   ++pool.posted;
   const size_t to_wake = mc_min(pool.sleepers, wanted);
@@ -148,7 +142,7 @@ static void post(job* work) {
 static void withdraw(job* work) {
   mc_lock(&pool.lock);
   /* Absent if one of its items has forked. */
-  if (work->forks == mc_process_forks()) mc_list_remove(&pool.jobs, &work->link);
+  if (work->forks == mc_forks) mc_list_remove(&pool.jobs, &work->link);
   mc_unlock(&pool.lock);
   for (mc_spin spin = {.limit = work->spin_ns}; work->helpers != 0 && mc_spin_again(&spin);) {
   }
@@ -175,15 +169,12 @@ void mc_thread_pool_run(size_t threads, int64_t spin_ns, megcoreParallelFunction
   withdraw(&work);
 }
 
-static void run_lent(const megcoreParallel_t* self, megcoreParallelFunction_t function, void* user,
-                     size_t count) {
-  mc_thread_pool_run(self->threads, ((const mc_lent_threads*)self)->spin_ns, function, user, count);
+static void run_alone(const megcoreParallel_t* self, megcoreParallelFunction_t function, void* user,
+                      size_t count) {
+  mc_thread_pool_run(self->threads, 0, function, user, count);
 }
 
-void mc_lent_threads_init(mc_lent_threads* lent, size_t threads, int64_t spin_ns) {
-  lent->parallel = (megcoreParallel_t){.threads = threads, .run = run_lent};
-  lent->spin_ns = spin_ns;
-}
+const megcoreParallel_t mc_one_thread = {1, run_alone};
 
 void mc_thread_pool_at_fork(mc_fork_phase phase) {
   if (phase == MC_FORK_CHILD) {

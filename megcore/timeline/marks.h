@@ -2,22 +2,21 @@
  * have run out, that stands for a sequence number; seeing it complete raises `completed`. Users'
  * events own no native one, so the vendor's limit never reaches them.
  *
- * The state of a backend queue is its mc_marks. Its lock nests inside any queue's order_lock, is
- * never held while waiting for work, and is never taken by a callback. */
-#ifndef MEGCORE_TIMELINE_MARKS_H_
-#define MEGCORE_TIMELINE_MARKS_H_
+ * The `state` of a backend queue's timeline is its mc_marks. Its lock nests inside any order_lock,
+ * is never held while waiting for work, and is never taken by a callback. */
+#pragma once
 
-#include "megcore/api/event.h"
-#include "megcore/queue/queue.h"
+#include "megcore/timeline/event.h"
 
 typedef struct {
   mc_mutex lock;
-  struct mc_mark* first;
-  struct mc_mark* last;
-  uint64_t made;          /* marks so far; the latest one's id */
-  _Atomic size_t pending; /* in the list */
-  _Atomic size_t kept;    /* left by the latest harvest */
-  bool has_origin;        /* under order_lock */
+  mc_list list;
+  struct mc_mark* spare;
+  uint64_t made;            /* marks so far; the latest one's id */
+  _Atomic uint64_t covered; /* the latest one's sequence number */
+  _Atomic size_t pending;   /* in the list */
+  _Atomic size_t kept;      /* left by the latest harvest */
+  enum { MC_NO_ORIGIN, MC_GUESSED_ORIGIN, MC_TRUE_ORIGIN } origin; /* under order_lock */
   struct mc_mark* anchor; /* the latest timed native event that has completed */
   int64_t anchor_time;
   int64_t latest_time;
@@ -26,20 +25,18 @@ typedef struct {
   _Atomic bool stopped;
 } mc_marks;
 
-/* These fill in mc_queue_ops. */
-megcoreStatus_t mc_marks_record(mc_queue* queue, mc_event* event);
-megcoreStatus_t mc_marks_drain(mc_queue* queue);
-bool mc_marks_wait(mc_queue* queue, uint64_t sequence, int64_t deadline);
-void mc_marks_pin(mc_queue* queue, uint64_t sequence);
+/* These fill in mc_timeline_ops. */
+megcoreStatus_t mc_marks_drain(mc_timeline* timeline);
+bool mc_marks_wait(mc_timeline* timeline, uint64_t sequence, int64_t deadline);
+bool mc_marks_pin(mc_timeline* timeline, uint64_t sequence);
 
-/* For a caller with a handle: sees to it that a mark covers `sequence`. False if none can be made.
- */
-bool mc_marks_cover(mc_queue* queue, uint64_t sequence);
+/* Each gives the event a number of its own, and sees to its time. The first drains the queue if it
+ * must. The second is the tracer's: it never waits or makes the queue wait, and may do nothing. */
+void mc_marks_time(mc_timeline* timeline, mc_event* event);
+void mc_marks_time_for_trace(mc_timeline* timeline, mc_event* event);
 
 /* Makes `waiter`, a queue of the same device, wait for the stamp. False if the backend cannot. */
-bool mc_marks_enqueue_wait(mc_queue* waiter, mc_stamp stamp);
+bool mc_marks_enqueue_wait(mc_timeline* waiter, mc_stamp stamp);
 
 /* Afterwards nothing here calls the backend for this queue. */
-void mc_marks_stop(mc_queue* queue);
-
-#endif
+void mc_marks_stop(mc_timeline* timeline);

@@ -1,26 +1,14 @@
 #include "megcore/timeline/watch.h"
 
-#include <string.h>
-
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
-#include "megcore/queue/queue.h"
-
-enum {
-  /* A poll comes after this share of the time since anything last happened, which bounds what
-   * polling adds to a wait. */
-  NAP_SHARE = 8,
-  SHORTEST_NAP_NS = 10000,
-  LONGEST_NAP_NS = 1000000,
-};
+#include "megcore/timeline/timeline.h"
 
 /* No other is taken under it. */
 static mc_mutex lock;
-static mc_watch_list ready;
-/* Others only push at the front, so the thread can keep its place while it lets go of the lock. */
-static mc_queue* watched;
+static mc_list ready;
+/* Only the thread removes any, so it can keep its place while it lets go of the lock. */
+static mc_list watched;
 static _Atomic bool started;
-static pthread_t thread;
+MC_THREAD_LOCAL bool mc_watch_is_this_thread;
 
 static _Atomic uint32_t bell;
 static _Atomic bool sleeping;
@@ -30,70 +18,60 @@ static void ring(void) {
   if (sleeping) mc_futex_wake(&bell, 1);
 }
 
-void mc_watch_ring(mc_queue* queue) {
-  if (queue->watches.armed) ring();
+void mc_watch_ring(mc_timeline* timeline) {
+  if (timeline->watches.armed) ring();
+}
+
+static mc_watch* watch_at(const mc_link* link) {
+  return MC_CONTAINER(link, mc_watch, link);
 }
 
 /* After those with the same number, so that they run in the order in which they came. */
-static void insert(mc_watch_list* list, mc_watch* watch) {
-  mc_watch* before = list->first && list->first->sequence <= watch->sequence ? list->last : NULL;
-  while (before != NULL && before->sequence > watch->sequence) before = before->previous;
-  mc_watch** link = before != NULL ? &before->next : &list->first;
-  watch->previous = before;
-  watch->next = *link;
-  *(watch->next != NULL ? &watch->next->previous : &list->last) = watch;
-  *link = watch;
-}
-
-static mc_watch* take_first(mc_watch_list* list) {
-  mc_watch* watch = list->first;
-  list->first = watch->next;
-  *(list->first != NULL ? &list->first->previous : &list->last) = NULL;
-  return watch;
-}
-
-static void make_ready(mc_watch* watch) {
-  watch->sequence = 0;
-  insert(&ready, watch);
+static void insert(mc_list* list, mc_watch* watch) {
+  const bool is_first = list->first == NULL || watch_at(list->first)->sequence > watch->sequence;
+  mc_link* before = is_first ? NULL : mc_list_last(list);
+  while (before != NULL && watch_at(before)->sequence > watch->sequence) before = before->previous;
+  mc_list_insert(list, before, &watch->link);
 }
 
 static bool is_over(mc_stamp stamp) {
-  if (mc_queue_barred(stamp.queue) != megcoreSuccess) return true;
-  if (stamp.queue->ops->alarm != NULL) {
-    stamp.queue->watches.armed = true;
-    stamp.queue->ops->alarm(stamp.queue, stamp.sequence);
+  if (mc_timeline_unusable(stamp.timeline) != megcoreSuccess) return true;
+  if (stamp.timeline->ops->alarm != NULL) {
+    stamp.timeline->watches.armed = true;
+    stamp.timeline->ops->alarm(stamp.timeline, stamp.sequence);
     /* Either the queue sees the alarm, or this thread sees its progress. */
-    if (stamp.queue->completed >= stamp.sequence) return true;
+    if (stamp.timeline->completed >= stamp.sequence) return true;
   }
   return mc_stamp_wait(stamp, 0);
 }
 
-/* With the lock held, which it lets go of while it asks the queue. */
-static void collect_from(mc_queue* queue) {
-  mc_watch_list* list = &queue->watches;
-  const mc_stamp first = {queue, list->first->sequence};
+/* Lets go of the lock while it asks the queue. */
+static void collect_from(mc_timeline* timeline) {
+  mc_assert_held(&lock);
+  mc_list* list = &timeline->watches.watches;
+  const mc_stamp first = {timeline, watch_at(list->first)->sequence};
   mc_unlock(&lock);
   const bool over = is_over(first);
   mc_lock(&lock);
   if (!over) return;
-  const uint64_t reached = mc_max(first.sequence, queue->completed);
-  while (list->first != NULL && list->first->sequence <= reached) make_ready(take_first(list));
+  const uint64_t reached = mc_max(first.sequence, timeline->completed);
+  while (list->first != NULL && watch_at(list->first)->sequence <= reached) {
+    mc_list_append(&ready, mc_list_pop(list));
+  }
 }
 
 /* Moves the watches that are due to `ready`. True if some of the others need polling. */
 static bool collect(void) {
   bool must_poll = false;
   mc_lock(&lock);
-  for (mc_queue** link = &watched; *link != NULL;) {
-    mc_queue* queue = *link;
-    collect_from(queue);
-    while (*link != queue) link = &(*link)->watches.next_watched;
-    if (queue->watches.first == NULL) {
-      queue->watches.armed = false;
-      *link = queue->watches.next_watched;
+  for (mc_link* link = watched.first; link != NULL; link = link->next) {
+    mc_timeline* timeline = MC_CONTAINER(link, mc_timeline, watches.link);
+    collect_from(timeline);
+    if (timeline->watches.watches.first == NULL) {
+      timeline->watches.armed = false;
+      mc_list_remove(&watched, link);
     } else {
-      must_poll |= queue->ops->alarm == NULL;
-      link = &queue->watches.next_watched;
+      must_poll |= timeline->ops->alarm == NULL;
     }
   }
   mc_unlock(&lock);
@@ -103,11 +81,11 @@ static bool collect(void) {
 /* Only those that are ready now, so that one which keeps adding itself starves no queue. */
 static bool run_ready(void) {
   mc_lock(&lock);
-  const mc_watch* last = ready.last;
+  const mc_link* last = mc_list_last(&ready);
   const bool any = last != NULL;
   for (bool more = any; more && ready.first != NULL;) {
-    const mc_watch* watch = take_first(&ready);
-    more = watch != last;
+    const mc_watch* watch = watch_at(mc_list_pop(&ready));
+    more = &watch->link != last;
     mc_unlock(&lock);
     ++mc_thread.in_callback;
     watch->run(watch->object);
@@ -118,13 +96,8 @@ static bool run_ready(void) {
   return any;
 }
 
-static int64_t next_poll(int64_t quiet_since) {
-  const int64_t now = mc_now();
-  const size_t nap = (size_t)(now - quiet_since) / NAP_SHARE;
-  return now + (int64_t)mc_min(mc_max(nap, SHORTEST_NAP_NS), LONGEST_NAP_NS);
-}
-
 static void* watch_for_ever(void* unused) {
+  mc_watch_is_this_thread = true;
   for (int64_t quiet_since = mc_now();;) {
     const uint32_t rung = bell;
     const bool must_poll = collect();
@@ -133,7 +106,7 @@ static void* watch_for_ever(void* unused) {
       mc_run_deferred();
     } else {
       sleeping = true;
-      mc_futex_wait(&bell, rung, must_poll ? next_poll(quiet_since) : MC_FOREVER);
+      mc_futex_wait(&bell, rung, must_poll ? mc_next_poll(quiet_since) : MC_FOREVER);
       sleeping = false;
     }
     if (ran || bell != rung) quiet_since = mc_now();
@@ -141,53 +114,38 @@ static void* watch_for_ever(void* unused) {
   return unused;
 }
 
-/* With the lock held. Returns 0 or an errno value. */
-static int start_thread(void) {
-  if (started) return 0;
-  const int error = mc_thread_start(&thread, "megcore-notify", watch_for_ever, NULL);
-  if (error == 0) pthread_detach(thread);
-  started = error == 0;
-  return error;
-}
-
 megcoreStatus_t mc_watch_start(void) {
   if (started) return megcoreSuccess;
   mc_process_start();
   mc_lock(&lock);
-  const int error = start_thread();
+  const megcoreStatus_t status =
+      started ? megcoreSuccess : mc_spawn("megcore-notify", watch_for_ever, NULL, NULL);
+  started = status == megcoreSuccess;
   mc_unlock(&lock);
-  if (error == 0) return megcoreSuccess;
-  return mc_fail(megcoreErrorResourceLimit, "cannot start the thread for callbacks: %s",
-                 strerror(error));
+  return status;
 }
 
 void mc_watch_add(mc_watch* watch, mc_stamp stamp, void (*run)(void* object), void* object) {
   *watch = (mc_watch){.sequence = stamp.sequence, .run = run, .object = object};
   mc_lock(&lock);
-  if (stamp.queue == NULL) {
-    make_ready(watch);
+  if (stamp.timeline == NULL) {
+    mc_list_append(&ready, &watch->link);
   } else {
-    if (stamp.queue->watches.first == NULL) {
-      stamp.queue->watches.next_watched = watched;
-      watched = stamp.queue;
-    }
-    insert(&stamp.queue->watches, watch);
+    mc_watch_list* list = &stamp.timeline->watches;
+    if (list->watches.first == NULL) mc_list_prepend(&watched, &list->link);
+    insert(&list->watches, watch);
   }
-  start_thread();
   mc_unlock(&lock);
+  mc_watch_start();
   ring();
-}
-
-bool mc_watch_is_this_thread(void) {
-  return started && pthread_equal(thread, pthread_self());
 }
 
 void mc_watch_at_fork(mc_fork_phase phase) {
   mc_fork_lock(&lock, phase);
   if (phase != MC_FORK_CHILD) return;
-  started = mc_watch_is_this_thread();
-  ready.first = ready.last = NULL;
-  for (; watched != NULL; watched = watched->watches.next_watched) {
-    watched->watches.first = watched->watches.last = NULL;
+  started = mc_watch_is_this_thread;
+  ready.first = NULL;
+  for (mc_link* link; (link = mc_list_pop(&watched)) != NULL;) {
+    MC_CONTAINER(link, mc_watch_list, link)->watches.first = NULL;
   }
 }

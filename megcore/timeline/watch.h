@@ -1,17 +1,15 @@
 /* The thread that runs things when stamps are reached. It starts on demand, sleeps until a queue's
  * alarm rings, and polls the queues that have no alarm. It waits for a queue only as a last resort,
  * when the backend refuses every way of polling it. */
-#ifndef MEGCORE_TIMELINE_WATCH_H_
-#define MEGCORE_TIMELINE_WATCH_H_
+#pragma once
 
-#include <stdatomic.h>
-
-#include "megcore/queue/command.h"
+#include "megcore/base/list.h"
+#include "megcore/base/process.h"
+#include "megcore/timeline/stamp.h"
 
 /* Lives inside the object that it is for, so watching cannot fail. */
-typedef struct mc_watch {
-  struct mc_watch* next;
-  struct mc_watch* previous;
+typedef struct {
+  mc_link link;
   uint64_t sequence;
   void (*run)(void* object);
   void* object;
@@ -19,25 +17,24 @@ typedef struct mc_watch {
 
 /* A queue's watches, by sequence number. Under the watcher's lock. */
 typedef struct {
-  mc_watch* first;
-  mc_watch* last;
-  struct mc_queue* next_watched;
+  mc_list watches;
+  mc_link link;       /* among the lists that are not empty */
   _Atomic bool armed; /* the thread relies on this queue's alarm */
 } mc_watch_list;
 
 /* For callers that can report a failure. Otherwise each mc_watch_add tries again. */
 megcoreStatus_t mc_watch_start(void);
 
-/* Has run(object) called on the thread, once the stamp is reached or its queue is barred. A null
+/* Has run(object) called on the thread, once the stamp is reached or its queue is unusable. A null
  * queue means at once. The caller keeps a reference to the queue until then. Safe in a host
  * function, and under any lock that comes before the watcher's in a fork. A forked child forgets
  * the watches of its parent. */
 void mc_watch_add(mc_watch* watch, mc_stamp stamp, void (*run)(void* object), void* object);
 
-/* See mc_queue_ops.alarm. */
-void mc_watch_ring(struct mc_queue* queue);
+/* See mc_timeline_ops.alarm. */
+void mc_watch_ring(mc_timeline* timeline);
 
 /* Whether the caller is that thread, which must not wait for a watch. */
-bool mc_watch_is_this_thread(void);
+extern MC_THREAD_LOCAL bool mc_watch_is_this_thread;
 
-#endif
+void mc_watch_at_fork(mc_fork_phase phase);

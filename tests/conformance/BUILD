@@ -87,7 +87,7 @@ _EVERYWHERE = {
     "all_limits": _ALL_LIMITS,
     "no_groups": _ALL_LIMITS.replace("pinned_only,", "") + ",queues=off,pinned=off,fill=off,peers=off,pages=off" + _FLAT_ONLY,
     "plain": "peers=on",
-    "queues_alone": "pinned=off,fill=off,queued_fill=off,host_functions=off,timing=off,peers=off,values=off,reduce=off,cache_hints=off",
+    "queues_alone": "pinned=off,fill=off,queued_fill=off,host_functions=off,timing=off,peers=off,values=off,reduce=off,cache_hints=off,priorities=off",
 }
 
 # Of those, qemu is spared these: each pool's reservation costs it a second and 150 MiB for good.

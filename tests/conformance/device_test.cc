@@ -160,6 +160,48 @@ TEST_F(Device, LivesUntilItsLastObjectIsGone) {
   EXPECT_OK(megcoreFree(dev, memory));
 }
 
+TEST_F(Device, MakesHandlesOfAnyPriorityFromOptions) {
+  covers(megcoreFeaturePriorities);
+  uint8_t* memory = deviceMemory(64);
+  for (const int priority : {INT32_MIN, -1, 0, 1, INT32_MAX}) {
+    const megcoreComputingOptions_t options = {sizeof options, 6, 1, 1, priority};
+    Comp made = nullptr;
+    unsigned flags = 0;
+    if (!EXPECT_OK(megcoreCreateComputingHandleWithOptions(&made, dev, &options))) continue;
+    EXPECT_OK(megcoreGetComputingFlags(made, &flags));
+    EXPECT_EQ(flags, 6U);
+    EXPECT_EQ(infoOf(made).kind, infoOf(comp).kind);
+    EXPECT_EQ(infoOf(made).threads, 1U);
+    upload(made, memory, noise(64, priority));
+    EXPECT_BYTES(download(made, memory, 64), noise(64, priority));
+    EXPECT_OK(megcoreDestroyComputingHandle(made));
+  }
+}
+
+TEST_F(Device, NoOptionsGiveThePlainHandleAndBadOnesAreNamed) {
+  Comp plain = nullptr;
+  Comp made = nullptr;
+  const auto refusal = [&](const megcoreComputingOptions_t& options) {
+    EXPECT_NE(megcoreCreateComputingHandleWithOptions(&made, dev, &options), megcoreSuccess);
+    return std::string(megcoreGetLastError());
+  };
+  const megcoreNativeQueue_t native = {};
+  constexpr size_t kSize = sizeof(megcoreComputingOptions_t);
+  EXPECT_MENTIONS(refusal({}), "structSize");
+  EXPECT_MENTIONS(refusal({kSize, 0, 0, 0, 1, nullptr, &native}), "`priority`");
+  const struct {
+    megcoreComputingOptions_t known;
+    size_t later;
+  } newer = {{kSize + sizeof(size_t)}, 1};
+  EXPECT_MENTIONS(refusal(newer.known), "newer megcore");
+  EXPECT_EQ(made, nullptr);
+
+  EXPECT_OK(megcoreCreateComputingHandle(&plain, dev, 0));
+  EXPECT_OK(megcoreCreateComputingHandleWithOptions(&made, dev, nullptr));
+  EXPECT_EQ(infoOf(made).kind, infoOf(plain).kind);
+  for (Comp each : {plain, made}) EXPECT_OK(megcoreDestroyComputingHandle(each));
+}
+
 TEST_F(Device, RunningOutOfHandlesIsRecoverable) {
   covers(megcoreFeatureQueues);
   std::vector<Comp> handles;

@@ -51,7 +51,7 @@ _HEADERS = [
     "//integrations/glog:megcore_glog.h",
     "//integrations/python:megcore/_library.py",
     "//integrations/torch:megcore_pluggable.h",
-    "//megcore:headers",
+    "//megcore:sources",
     "//megcore/include:files",
 ]
 
@@ -65,5 +65,21 @@ sh_test(
         "//examples:hello",
         "//tools/megcore",
     ],
+    tags = ["native-only"],
+)
+
+sh_test(
+    name = "layers_test",
+    size = "small",
+    srcs = ["layers_test.py"],
+    data = ["//megcore:sources"] + ["//megcore/%s:archive" % layer for layer in [
+        "api",
+        "base",
+        "device",
+        "diagnostics",
+        "memory",
+        "queue",
+        "timeline",
+    ]],
     tags = ["native-only"],
 )

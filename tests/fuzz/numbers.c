@@ -29,8 +29,9 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     CHECK(parses(mc_parse_size, mc_format_size(bytes).text, &again));
     CHECK((again > bytes ? again - bytes : bytes - again) <= bytes / 100);
   }
-  mc_lower(text);
-  CHECK(parses(mc_parse_size, mc_trim(text), &again) == is_size && (!is_size || again == bytes));
+
+  CHECK(parses(mc_parse_size, mc_fold(text, size + 1, text), &again) == is_size &&
+        (!is_size || again == bytes));
   free(text);
   return 0;
 }

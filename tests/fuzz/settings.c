@@ -25,7 +25,7 @@ static void try_rules(const char* text) {
   CHECK(status == megcoreSuccess || status == megcoreErrorInvalidArgument);
   for (size_t i = 0; status == megcoreSuccess && i < parsed.count; ++i) {
     const mc_fault_rule* rule = &parsed.rules[i];
-    CHECK(rule->kind <= MC_FAULT_ANY && rule->nth > 0 && rule->status != megcoreNotReady);
+    CHECK(rule->kind <= MC_ACTS && rule->nth > 0 && rule->status != megcoreNotReady);
     CHECK(!rule->is_async || mc_fault_is_queued(rule->kind));
   }
 }

@@ -47,7 +47,6 @@ mc_c_library(
     linkopts = ["-Wl,--wrap=mc_alloc,--wrap=mc_alloc_aligned,--wrap=mc_strdup,--wrap=mc_free"],
     deps = [
         ":harness",
-        "//megcore:builtin",
         "//megcore:core",
     ],
     alwayslink = True,

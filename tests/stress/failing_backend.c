@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "megcore/builtin.h"
+#include "megcore/base/hooks.h"
 #include "tests/stress/harness.h"
 
 static const char* wrapped_name;
@@ -214,7 +214,7 @@ static megcoreStatus_t protect(void* device, megcoreNativeMemory_t pages, size_t
 static const megcoreBackend_t* entry(const megcoreBackendServices_t* services) {
   static megcoreBackend_t table;
   core = services;
-  for (const megcoreBackendEntry_t* builtin = mc_builtin_backends; *builtin != NULL; ++builtin) {
+  for (const megcoreBackendEntry_t* builtin = mc_assembly.backends; *builtin != NULL; ++builtin) {
     const megcoreBackend_t* candidate = (*builtin)(services);
     if (strcmp(candidate->name, wrapped_name) == 0) real = *candidate;
   }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "hal/host/cgroup.h"
 #include "tests/stress/folder.h"
@@ -67,6 +68,7 @@ int main(int count, char** arguments) {
   put_file(root, "proc/self/cgroup", "0::/\n", 5);
   put_file(root, "proc/self/mountinfo", mount, strlen(mount));
   CHECK(threads_for_a_copy("200000 100000\n") == 2);
+  usleep(1100000); /* megcore reads the quota once a second */
   CHECK(threads_for_a_copy("max 100000\n") > 2);
   remove_folder(root);
   return 0;

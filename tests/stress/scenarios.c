@@ -99,7 +99,9 @@ static void peers(void) {
   void** memory = slot(MEMORY);
   void* remote = NULL;
   STEP(megcoreOpenDevice(peer, stage.peer_spec));
-  STEP(megcoreCreateAsyncComputingHandle(there, *peer, 1));
+  const megcoreComputingOptions_t urgent = {sizeof urgent, .isAsync = 1, .threads = 1,
+                                            .priority = 1};
+  STEP(megcoreCreateComputingHandleWithOptions(there, *peer, &urgent));
   STEP(megcoreCreateBuffer(buffer, *there, SIZE, 0));
   STEP(megcoreUseBuffer(*there, *buffer, megcoreAccessWrite, &remote));
   STEP(megcoreMemset(*there, remote, 4, SIZE));

@@ -134,7 +134,7 @@ static void on_release(void* user) {
 }
 
 static void on_event(void* user, megcoreStatus_t status) {
-  OK(status);
+  worked(status);
   on_release(user);
 }
 
@@ -231,11 +231,14 @@ static void survives_each_failing_allocation(const char* spec, bool from_then_on
     mc_alloc_set_hook(should_fail);
     const bool complete = make_buffers(&s, &o) && make_list(&s, &o) && run_list(&s, &o);
     release_all(&o);
-    OK(megcoreSynchronize(s.a));
-    OK(megcoreSynchronize(s.b));
+    /* A list that the backend refuses halfway fails its handle. */
+    const megcoreStatus_t ends[] = {megcoreSynchronize(s.a), megcoreSynchronize(s.b)};
+    for (size_t i = 0; i < 2; ++i) {
+      CHECK(ends[i] == megcoreSuccess || (has_failed && ends[i] == megcoreErrorMemoryAllocation));
+    }
     while (callbacks_due > 0) sched_yield();
     mc_alloc_set_hook(NULL);
-    CHECK(callbacks_due == 0 && (!complete || s.pinned[SIZE - 1] == 7));
+    CHECK(callbacks_due == 0 && (!complete || ends[0] || ends[1] || s.pinned[SIZE - 1] == 7));
     close_scene(s);
   } while (has_failed);
   CHECK(position > 15);

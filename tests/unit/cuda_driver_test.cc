@@ -273,6 +273,24 @@ TEST(CudaPriorities, AreReversedAndClamped) {
   });
 }
 
+TEST(CudaPriorities, ReachTheStreamOfAHandle) {
+  inChild([] {
+    megcoreDeviceHandle_t device = nullptr;
+    megcoreComputingHandle_t urgent = nullptr;
+    const megcoreComputingOptions_t options = {sizeof options, 0, 0, 0, 2};
+    megcoreNativeQueue_t native = {};
+    int priority = 0;
+    EXPECT_OK(megcoreOpenDevice(&device, "cuda"));
+    EXPECT_OK(megcoreCreateComputingHandleWithOptions(&urgent, device, &options));
+    EXPECT_OK(megcoreGetNativeQueue(urgent, &native));
+    EXPECT_OK(megcoreActivate(device));
+    EXPECT_CU(cuStreamGetPriority(static_cast<CUstream>(native.stream), &priority));
+    EXPECT_EQ(priority, -2);
+    EXPECT_OK(megcoreDestroyComputingHandle(urgent));
+    EXPECT_OK(megcoreDestroyDeviceHandle(device));
+  });
+}
+
 TEST(CudaPriorities, AreMissingWhereTheDriverGivesNoRange) {
   inChild([] {
     const Pages without(7);

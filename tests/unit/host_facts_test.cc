@@ -75,10 +75,11 @@ TEST(Text, Switches) {
   expectRefusals(mc_parse_switch, "on, off", {"", "o", "only", "2"});
 }
 
-TEST(Text, TrimsAndLowersInPlace) {
-  char text[] = " \t@AZ[ \xc3\x84 \n";
-  mc_lower(text);
-  EXPECT_STREQ(mc_trim(text), "@az[ \xc3\x84");
+TEST(Text, TrimsAndLowers) {
+  char copy[16];
+  EXPECT_STREQ(mc_fold(copy, sizeof copy, " \t@AZ[ \xc3\x84 \n"), "@az[ \xc3\x84");
+  EXPECT_STREQ(mc_fold(copy, 3, "ABC"), "ab");
+  EXPECT_STREQ(mc_fold(copy, sizeof copy, nullptr), "");
   char blank[] = "  ";
   EXPECT_STREQ(mc_trim(blank), "");
 }

@@ -42,6 +42,14 @@ def mc_c_library(name, **kwargs):
     """A C11 library. Symbols are hidden unless marked."""
     _define(cc_library, name, _C, kwargs)
 
+def mc_layer(name, **kwargs):
+    """A layer of the core: all C files below this folder, which see only the headers of `deps`."""
+    native.filegroup(name = "sources", srcs = native.glob(["**/*.c", "**/*.h"]), visibility = ["//megcore:__pkg__"])
+    native.filegroup(name = "archive", srcs = [name], visibility = ["//tests/docs:__pkg__"])
+
+    # -fno-plt saves a jump on the way to memcpy.
+    mc_c_library(name, srcs = native.glob(["**/*.c"]), hdrs = native.glob(["**/*.h"]), copts = ["-fno-plt"], **kwargs)
+
 def mc_c_binary(name, **kwargs):
     """A C11 program."""
     _define(cc_binary, name, _C, kwargs)

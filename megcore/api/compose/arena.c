@@ -2,12 +2,10 @@
 
 #include <megcore_arena.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/text.h"
+#include "megcore/api/arguments.h"
 #include "megcore/api/call.h"
 #include "megcore/memory/allocation.h"
-#include "megcore/memory/pool/find.h"
-#include "megcore/queue/copy/arguments.h"
 
 /* Only blocks larger than a slot can have an owner. */
 enum { MIN_BLOCK = 2 * MC_MAX_SLOT };
@@ -36,17 +34,13 @@ typedef struct {
 } arena_state;
 
 /* Guards the fields of all arenas and their blocks that change. Only a pool's lock nests inside. */
-static mc_mutex lock;
-
-void mc_arenas_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&lock, phase);
-}
+mc_mutex mc_arenas_lock;
 
 mc_arena_block* mc_arena_block_retain_at(const void* address) {
   const mc_region* region = mc_regions_find(address);
-  if (region == NULL || region->range == NULL || mc_device_is_barred(region->device)) return NULL;
-  mc_lock(&lock);
-  mc_pool_entry entry;
+  if (region == NULL || region->range == NULL || mc_device_is_unusable(region->device)) return NULL;
+  mc_lock(&mc_arenas_lock);
+  mc_pool_entry entry = {0};
   mc_arena_block* block =
       mc_pool_find(region->range, address, &entry) != MC_FOUND_NOTHING ? entry.owner : NULL;
   if (block != NULL && block->references == 0) block = NULL;
@@ -54,58 +48,46 @@ mc_arena_block* mc_arena_block_retain_at(const void* address) {
     ++block->references;
     block->was_lent = true;
   }
-  mc_unlock(&lock);
+  mc_unlock(&mc_arenas_lock);
   return block;
 }
 
-/* `queue` is the arena's, or null. */
-static void release_on(mc_arena_block* block, mc_queue* queue) {
+void mc_arena_block_release(mc_arena_block* block, mc_queue* queue) {
   if (block == NULL) return;
-  mc_lock(&lock);
+  mc_lock(&mc_arenas_lock);
   const bool is_last = --block->references == 0;
-  mc_unlock(&lock);
+  mc_unlock(&mc_arenas_lock);
   if (!is_last) return;
   if (block->was_lent || queue == NULL ||
-      mc_memory_free_owned(block->device, queue, block->address, block) != megcoreSuccess) {
-    mc_memory_free_owned(block->device, NULL, block->address, block);
+      mc_memory_free(block->device, &queue->timeline, block->address, block) != megcoreSuccess) {
+    mc_memory_free(block->device, NULL, block->address, block);
   }
   /* Whoever found the block before it was freed has now seen that it has no references. */
-  mc_lock(&lock);
-  mc_unlock(&lock);
+  mc_lock(&mc_arenas_lock);
+  mc_unlock(&mc_arenas_lock);
   mc_free(block);
-}
-
-void mc_arena_block_release(mc_arena_block* block) {
-  release_on(block, NULL);
 }
 
 static void finalize(void* object) {
   arena_state* arena = object;
   mc_computing_handle* handle = mc_table_try_acquire(&mc_computing_table, arena->computing);
-  release_on(arena->block, handle != NULL ? handle->queue : NULL);
+  mc_arena_block_release(arena->block, handle != NULL ? handle->queue : NULL);
   if (handle != NULL) mc_table_release(handle);
   mc_free(arena->pieces);
 }
 
 static mc_table_storage storage;
-static mc_table arenas = {.noun = "arena",
-                          .invalid = megcoreErrorInvalidArgument,
-                          .tag = 0xa1,
-                          .capacity = 1 << 20,
-                          .object_size = sizeof(arena_state),
-                          .finalize = finalize,
-                          .storage = &storage};
+static mc_table arenas = {"arena", megcoreErrorInvalidArgument, 0xa1000000,
+                          1 << 20, sizeof(arena_state),         finalize,
+                          &storage};
 
 megcoreStatus_t megcoreCreateArena(megcoreArena_t* arena, megcoreComputingHandle_t computing,
                                    size_t capBytes) {
   mc_call call;
-  void* object = NULL;
+  arena_state* created = NULL;
   if (mc_begin_computing(&call, __func__, computing, MC_ACTS) &&
-      mc_require(&call, arena, "arena")) {
-    call.status = mc_table_create(&arenas, &object);
-  }
-  if (object != NULL) {
-    arena_state* created = object;
+      mc_require(&call, arena, "arena") &&
+      (created = mc_table_create(&arenas, &call.status)) != NULL) {
     created->computing = computing;
     created->cap = capBytes != 0 ? capBytes : SIZE_MAX;
     *arena = mc_table_publish(created);
@@ -114,10 +96,7 @@ megcoreStatus_t megcoreCreateArena(megcoreArena_t* arena, megcoreComputingHandle
 }
 
 megcoreStatus_t megcoreDestroyArena(megcoreArena_t arena) {
-  if (arena == NULL) return megcoreSuccess;
-  mc_call call;
-  if (mc_begin(&call, __func__, &arenas, arena)) call.status = mc_table_close(call.object);
-  return mc_end(&call);
+  return mc_destroy(__func__, &arenas, arena);
 }
 
 /* The frame of a call on an arena, which holds its computing handle too. */
@@ -126,10 +105,11 @@ typedef struct {
   arena_state* arena;
 } arena_call;
 
-MC_BEGINS bool begin_arena(arena_call* frame, const char* name, megcoreArena_t handle) {
+MC_INLINE bool begin_arena(arena_call* frame, const char* name, megcoreArena_t handle,
+                           mc_call_kind kind) {
   const bool found = mc_begin(&frame->call, name, &arenas, handle);
   frame->arena = frame->call.object;
-  return found && mc_begin_computing(&frame->call, name, frame->arena->computing, MC_ACTS);
+  return found && mc_begin_computing(&frame->call, name, frame->arena->computing, kind);
 }
 
 static megcoreStatus_t end_arena(arena_call* frame) {
@@ -142,7 +122,7 @@ static megcoreStatus_t create_block(mc_queue* queue, size_t size, mc_arena_block
   if (block == NULL) return mc_fail_host_memory();
   void* address = NULL;
   size = mc_max(size, MIN_BLOCK);
-  const megcoreStatus_t status = mc_memory_allocate_on(queue, size, &address);
+  const megcoreStatus_t status = mc_memory_allocate_on(&queue->timeline, size, &address);
   if (status != megcoreSuccess) {
     mc_free(block);
     return status;
@@ -163,16 +143,15 @@ static megcoreStatus_t lay_out(arena_call* frame, size_t size, piece* pieces, si
                                char** base) {
   arena_state* arena = frame->arena;
   if (size > arena->cap) {
-    return mc_fail(megcoreErrorInvalidArgument, "%zu bytes are more than the arena's cap of %zu",
-                   size, arena->cap);
+    return mc_invalid("%zu bytes are more than the arena's cap of %zu", size, arena->cap);
   }
   mc_arena_block* spare = NULL;
-  mc_lock(&lock);
+  mc_lock(&mc_arenas_lock);
   if (size > size_of(arena->block)) {
-    mc_unlock(&lock);
+    mc_unlock(&mc_arenas_lock);
     const megcoreStatus_t status = create_block(frame->call.queue, size, &spare);
     if (status != megcoreSuccess) return status;
-    mc_lock(&lock);
+    mc_lock(&mc_arenas_lock);
   }
   if (size_of(spare) > size_of(arena->block)) {
     mc_arena_block* old = arena->block;
@@ -184,15 +163,16 @@ static megcoreStatus_t lay_out(arena_call* frame, size_t size, piece* pieces, si
   arena->piece_count = count;
   arena->workspace_size = size;
   *base = arena->block != NULL ? arena->block->address : NULL;
-  mc_unlock(&lock);
+  mc_unlock(&mc_arenas_lock);
   mc_free(old_pieces);
-  release_on(spare, frame->call.queue);
+  mc_arena_block_release(spare, frame->call.queue);
   return megcoreSuccess;
 }
 
 megcoreStatus_t megcoreGetWorkspace(megcoreArena_t arena, void** address, size_t sizeInBytes) {
   arena_call frame;
-  if (begin_arena(&frame, __func__, arena) && mc_require(&frame.call, address, "address")) {
+  if (begin_arena(&frame, __func__, arena, MC_ALLOCATES) &&
+      mc_require(&frame.call, address, "address")) {
     char* base = NULL;
     frame.call.status = lay_out(&frame, sizeInBytes, NULL, 1, &base);
     if (frame.call.status == megcoreSuccess) *address = sizeInBytes > 0 ? base : NULL;
@@ -213,18 +193,16 @@ static megcoreStatus_t pack(arena_call* frame, void** addresses, const size_t* s
   if (count > 0 && addresses == NULL) return mc_fail_null("addresses");
   if (count > 0 && sizes == NULL) return mc_fail_null("sizes");
   if (count > MEGCORE_MAX_ARENA_PIECES) {
-    return mc_fail(megcoreErrorInvalidArgument, "`count` is %zu, and the limit is %d", count,
-                   MEGCORE_MAX_ARENA_PIECES);
+    return mc_fail_above("count", count, MEGCORE_MAX_ARENA_PIECES);
   }
-  const mc_pool* pool = frame->call.device->account.default_pools[MC_REGION_DEVICE];
+  const mc_pool* pool = frame->call.device->account->default_pools[MC_REGION_DEVICE];
   piece* pieces = mc_alloc((count + 1) * sizeof *pieces);
   if (pieces == NULL) return mc_fail_host_memory();
   megcoreStatus_t status = megcoreSuccess;
   size_t end = 0;
   for (size_t i = 0; i < count && status == megcoreSuccess; ++i) {
     if (place_piece(pool, sizes[i], &end, &pieces[i])) continue;
-    status = mc_fail(megcoreErrorInvalidArgument, "the total overflows at sizes[%zu], which is %zu",
-                     i, sizes[i]);
+    status = mc_invalid("the total overflows at sizes[%zu], which is %zu", i, sizes[i]);
   }
   char* base = NULL;
   if (status == megcoreSuccess) status = lay_out(frame, end, pieces, count, &base);
@@ -245,22 +223,20 @@ static megcoreStatus_t pack(arena_call* frame, void** addresses, const size_t* s
 megcoreStatus_t megcorePackArena(megcoreArena_t arena, void** addresses, const size_t* sizes,
                                  size_t count) {
   arena_call frame;
-  if (begin_arena(&frame, __func__, arena))
+  if (begin_arena(&frame, __func__, arena, MC_ALLOCATES))
     frame.call.status = pack(&frame, addresses, sizes, count);
   return end_arena(&frame);
 }
 
-/* With the lock held. */
 static megcoreStatus_t locate(const arena_state* arena, size_t index, size_t size, size_t* offset) {
+  mc_assert_held(&mc_arenas_lock);
   if (index >= arena->piece_count) {
-    return mc_fail(megcoreErrorInvalidArgument, "`index` is %zu, and the arena has %zu pieces",
-                   index, arena->piece_count);
+    return mc_invalid("`index` is %zu, and the arena has %zu pieces", index, arena->piece_count);
   }
   const piece target = arena->pieces ? arena->pieces[index] : (piece){0, arena->workspace_size};
   if (*offset > target.size || size > target.size - *offset) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "%zu bytes at offset %zu run past piece %zu, which has %zu", size, *offset,
-                   index, target.size);
+    return mc_invalid("%zu bytes at offset %zu run past piece %zu, which has %zu", size, *offset,
+                      index, target.size);
   }
   *offset += target.offset;
   return megcoreSuccess;
@@ -268,25 +244,25 @@ static megcoreStatus_t locate(const arena_state* arena, size_t index, size_t siz
 
 static megcoreStatus_t upload(arena_call* frame, size_t index, size_t offset, const void* src,
                               size_t size) {
-  mc_lock(&lock);
+  mc_lock(&mc_arenas_lock);
   megcoreStatus_t status = locate(frame->arena, index, size, &offset);
   mc_arena_block* block = status == megcoreSuccess && size > 0 ? frame->arena->block : NULL;
   if (block != NULL) ++block->references;
-  mc_unlock(&lock);
+  mc_unlock(&mc_arenas_lock);
   if (block == NULL) return status;
   mc_command command;
   status = mc_check_copy(block->device, block->address + offset, src, size,
                          megcoreMemcpyHostToDevice, &command);
-  if (status == megcoreSuccess && command.copy.size > 0)
+  if (status == megcoreSuccess && command.size > 0)
     status = mc_queue_submit(frame->call.queue, &command);
-  release_on(block, frame->call.queue);
+  mc_arena_block_release(block, frame->call.queue);
   return status;
 }
 
 megcoreStatus_t megcoreUploadToArena(megcoreArena_t arena, size_t index, size_t offset,
                                      const void* src, size_t sizeInBytes) {
   arena_call frame;
-  if (begin_arena(&frame, __func__, arena)) {
+  if (begin_arena(&frame, __func__, arena, MC_ACTS)) {
     frame.call.status = upload(&frame, index, offset, src, sizeInBytes);
   }
   return end_arena(&frame);

@@ -1,8 +1,6 @@
 #include "megcore/api/compose/buffer.h"
 
-#include "hal/host/alloc.h"
 #include "megcore/api/compose/recording.h"
-#include "megcore/base/structs.h"
 #include "megcore/memory/allocation.h"
 
 static void finalize(void* object) {
@@ -12,19 +10,14 @@ static void finalize(void* object) {
 }
 
 static mc_table_storage table_storage;
-mc_table mc_buffer_table = {.noun = "buffer",
-                            .invalid = megcoreErrorInvalidArgument,
-                            .tag = 0xbf,
-                            .capacity = MC_TABLE_CHUNK * MC_TABLE_CHUNKS,
-                            .object_size = sizeof(mc_buffer),
-                            .finalize = finalize,
-                            .storage = &table_storage};
+mc_table mc_buffer_table = {"buffer",      megcoreErrorInvalidArgument, 0xbf000000,
+                            1 << 24,       sizeof(mc_buffer),           finalize,
+                            &table_storage};
 
 megcoreStatus_t mc_buffer_create(mc_view view, void* kept, megcoreBuffer_t* created) {
-  void* object = NULL;
-  const megcoreStatus_t status = mc_table_create(&mc_buffer_table, &object);
-  if (status != megcoreSuccess) return status;
-  mc_buffer* buffer = object;
+  megcoreStatus_t status = megcoreSuccess;
+  mc_buffer* buffer = mc_table_create(&mc_buffer_table, &status);
+  if (buffer == NULL) return status;
   buffer->view = view;
   buffer->kept = kept;
   mc_storage_retain(view.storage);
@@ -34,7 +27,7 @@ megcoreStatus_t mc_buffer_create(mc_view view, void* kept, megcoreBuffer_t* crea
 
 megcoreStatus_t mc_view_use(mc_view view, mc_queue* queue, megcoreComputingHandle_t computing,
                             megcoreAccess_t access) {
-  if (queue->kind == megcoreComputingRecorder) return mc_recorder_add_use(queue, view, access);
+  if (mc_queue_is_recorder(queue)) return mc_recorder_add_use(queue, view, access);
   return mc_uses_declare(&view.storage->uses, queue, computing, view.offset,
                          view.offset + view.size, access);
 }
@@ -44,7 +37,7 @@ static megcoreStatus_t allocate(mc_view view, mc_queue* queue, megcoreComputingH
   void* address = NULL;
   const megcoreStatus_t status =
       pinned ? mc_memory_allocate(queue->device, MC_REGION_PINNED, view.size, &address)
-             : mc_memory_allocate_on(queue, view.size, &address);
+             : mc_memory_allocate_on(&queue->timeline, view.size, &address);
   if (status != megcoreSuccess) return status;
   view.storage->address = address;
   view.storage->owned = address != NULL;
@@ -53,10 +46,7 @@ static megcoreStatus_t allocate(mc_view view, mc_queue* queue, megcoreComputingH
 
 static megcoreStatus_t create(mc_queue* queue, megcoreComputingHandle_t computing, size_t size,
                               unsigned flags, megcoreBuffer_t* created) {
-  if (flags & ~(unsigned)megcoreBufferPinned) {
-    return mc_fail(megcoreErrorInvalidArgument, "`flags` is %#x; use 0 or megcoreBufferPinned",
-                   flags);
-  }
+  if (flags & ~(unsigned)megcoreBufferPinned) return mc_fail_flags(flags, "megcoreBufferPinned");
   megcoreStatus_t status = mc_queue_require_live(queue, "creating a buffer");
   if (status != megcoreSuccess) return status;
   const mc_view view = {.storage = mc_storage_create(queue->device), .size = size};
@@ -70,7 +60,7 @@ static megcoreStatus_t create(mc_queue* queue, megcoreComputingHandle_t computin
 megcoreStatus_t megcoreCreateBuffer(megcoreBuffer_t* buffer, megcoreComputingHandle_t computing,
                                     size_t sizeInBytes, unsigned flags) {
   mc_call call;
-  if (mc_begin_computing(&call, __func__, computing, MC_ACTS) &&
+  if (mc_begin_computing(&call, __func__, computing, MC_ALLOCATES) &&
       mc_require(&call, buffer, "buffer")) {
     call.status = create(call.queue, computing, sizeInBytes, flags, buffer);
   }
@@ -114,9 +104,8 @@ static megcoreStatus_t create_view(mc_view view, size_t offset, size_t size,
                                    megcoreBuffer_t* created) {
   if (size == MEGCORE_TO_END) size = view.size - mc_min(offset, view.size);
   if (offset > view.size || size > view.size - offset) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "the view runs past the buffer: %zu bytes at offset %zu of %zu", size, offset,
-                   view.size);
+    return mc_invalid("the view runs past the buffer: %zu bytes at offset %zu of %zu", size, offset,
+                      view.size);
   }
   view.offset += offset;
   view.size = size;
@@ -133,11 +122,7 @@ megcoreStatus_t megcoreCreateBufferView(megcoreBuffer_t* view, megcoreBuffer_t b
 }
 
 megcoreStatus_t megcoreDestroyBuffer(megcoreBuffer_t buffer) {
-  mc_call call = {.name = __func__};
-  if (buffer != NULL && mc_begin_buffer(&call, __func__, buffer)) {
-    call.status = mc_table_close(call.object);
-  }
-  return mc_end(&call);
+  return mc_destroy(__func__, &mc_buffer_table, buffer);
 }
 
 megcoreStatus_t megcoreGetBufferInfo(megcoreBuffer_t buffer, megcoreBufferInfo_t* info) {
@@ -155,10 +140,11 @@ megcoreStatus_t megcoreGetBufferInfo(megcoreBuffer_t buffer, megcoreBufferInfo_t
 }
 
 static megcoreStatus_t check_access(mc_view view, megcoreAccess_t access) {
-  if (view.read_only && access != megcoreAccessRead) {
-    return mc_fail(megcoreErrorInvalidArgument, "the buffer is read-only");
-  }
-  return mc_check_access(access);
+  if (view.read_only && access != megcoreAccessRead) return mc_invalid("the buffer is read-only");
+  const mc_place place = {mc_view_address(view), mc_regions_find(mc_view_address(view))};
+  const megcoreStatus_t status = mc_check_access(access);
+  if (status != megcoreSuccess || view.size == 0 || place.region == NULL) return status;
+  return mc_place_check(place, view.size, access & megcoreAccessWrite, "buffer");
 }
 
 static megcoreStatus_t use(mc_queue* queue, megcoreComputingHandle_t computing,

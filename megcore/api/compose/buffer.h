@@ -1,6 +1,5 @@
 /* The object behind a buffer handle. */
-#ifndef MEGCORE_API_COMPOSE_BUFFER_H_
-#define MEGCORE_API_COMPOSE_BUFFER_H_
+#pragma once
 
 #include <megcore_buffer.h>
 
@@ -15,7 +14,7 @@ typedef struct {
 
 extern mc_table mc_buffer_table;
 
-MC_BEGINS bool mc_begin_buffer(mc_call* call, const char* name, megcoreBuffer_t buffer) {
+MC_INLINE bool mc_begin_buffer(mc_call* call, const char* name, megcoreBuffer_t buffer) {
   if (!mc_begin(call, name, &mc_buffer_table, buffer)) return false;
   call->device = ((mc_buffer*)call->object)->view.storage->device;
   return true;
@@ -38,5 +37,3 @@ megcoreStatus_t mc_buffer_adopt(mc_device* device, const mc_adoption* memory,
 /* Declares the use on a queue, or records it for a command list. */
 megcoreStatus_t mc_view_use(mc_view view, mc_queue* queue, megcoreComputingHandle_t computing,
                             megcoreAccess_t access);
-
-#endif

@@ -2,8 +2,6 @@
  * one. Whoever is granted a place makes or replaces its handle, so no lock is held meanwhile. */
 #include <megcore_computing_pool.h>
 
-#include "hal/host/alloc.h"
-#include "hal/host/thread.h"
 #include "megcore/api/call.h"
 
 typedef struct computing_pool computing_pool;
@@ -11,7 +9,7 @@ typedef struct computing_pool computing_pool;
 /* Holds a reference to the pool unless it is idle. */
 typedef struct mc_loan {
   computing_pool* pool;
-  struct mc_loan* next_idle;
+  mc_link link; /* if it is idle */
   enum { IDLE, GRANTED, LENT, DRAINING } state;
   megcoreComputingHandle_t computing; /* may be null */
   mc_stamp end;                       /* of its work when it came back; holds the queue */
@@ -36,35 +34,31 @@ struct computing_pool {
   size_t capacity;
   place* places;
   /* Under the lock, as are the places. */
-  place* idle;      /* the latest first, so that few handles are made and those stay warm */
+  mc_list idle;     /* the latest first, so that few handles are made and those stay warm */
   mc_list requests; /* oldest first */
   bool destroyed;
 };
 
-static mc_mutex lock;
+mc_mutex mc_loans_lock;
 
 static void finalize(void* object) {
   mc_free(((computing_pool*)object)->places);
 }
 
 static mc_table_storage storage;
-static mc_table pools = {.noun = "computing pool",
-                         .invalid = megcoreErrorInvalidArgument,
-                         .tag = 0xc9,
-                         .capacity = 1 << 16,
-                         .object_size = sizeof(computing_pool),
-                         .finalize = finalize,
-                         .storage = &storage};
+static mc_table pools = {"computing pool", megcoreErrorInvalidArgument, 0xc9000000,
+                         1 << 16,          sizeof(computing_pool),      finalize,
+                         &storage};
 
 static bool is_inherited(const computing_pool* pool) {
-  return pool->forks != mc_process_forks();
+  return pool->forks != mc_forks;
 }
 
-MC_BEGINS bool begin_pool(mc_call* call, const char* name, megcoreComputingPool_t pool) {
+MC_INLINE bool begin_pool(mc_call* call, const char* name, megcoreComputingPool_t pool) {
   if (!mc_begin(call, name, &pools, pool)) return false;
   call->device = ((computing_pool*)call->object)->device;
-  if (!is_inherited(call->object)) return mc_permit(call, MC_ACTS);
-  call->status = mc_fail_barred(megcoreErrorForked);
+  if (!is_inherited(call->object)) return mc_permit(call, MC_MAKES_HANDLE);
+  call->status = mc_fail_unusable(megcoreErrorForked);
   return false;
 }
 
@@ -82,7 +76,7 @@ static void destroy_handle(megcoreComputingHandle_t computing) {
 static void call_back(void* object);
 
 static void answer_first(computing_pool* pool, place* granted) {
-  mc_assert_held(&lock); /* which keeps a waiting thread's request alive */
+  mc_assert_held(&mc_loans_lock); /* which keeps a waiting thread's request alive */
   request* asked = MC_CONTAINER(mc_list_pop(&pool->requests), request, link);
   asked->granted = granted;
   asked->answered = 1;
@@ -94,10 +88,9 @@ static void answer_first(computing_pool* pool, place* granted) {
 }
 
 static void serve(computing_pool* pool) {
-  mc_assert_held(&lock);
-  while (pool->requests.first != NULL && pool->idle != NULL) {
-    place* granted = pool->idle;
-    pool->idle = granted->next_idle;
+  mc_assert_held(&mc_loans_lock);
+  while (pool->requests.first != NULL && pool->idle.first != NULL) {
+    place* granted = MC_CONTAINER(mc_list_pop(&pool->idle), place, link);
     granted->state = GRANTED;
     mc_table_retain(pool);
     mc_device_retain(pool->device);
@@ -109,17 +102,16 @@ static void serve(computing_pool* pool) {
 static void make_idle(place* spare) {
   computing_pool* pool = spare->pool;
   megcoreComputingHandle_t unwanted = NULL;
-  mc_lock(&lock);
+  mc_lock(&mc_loans_lock);
   spare->state = IDLE;
   if (pool->destroyed || is_inherited(pool)) {
     unwanted = spare->computing;
     spare->computing = NULL;
   } else {
-    spare->next_idle = pool->idle;
-    pool->idle = spare;
+    mc_list_prepend(&pool->idle, &spare->link);
     serve(pool);
   }
-  mc_unlock(&lock);
+  mc_unlock(&mc_loans_lock);
   destroy_handle(unwanted);
   mc_table_release(pool);
 }
@@ -127,16 +119,16 @@ static void make_idle(place* spare) {
 static bool is_healthy(megcoreComputingHandle_t computing) {
   mc_computing_handle* handle = mc_table_acquire(&mc_computing_table, computing);
   if (handle == NULL) return false;
-  MC_OBSERVE(seen(handle->queue, NULL));
-  mc_failure_settle(handle->queue->device);
-  const bool healthy = !mc_failure_any(&handle->queue->failure);
+  MC_OBSERVE(seen(&handle->queue->timeline, NULL));
+  mc_failure_settle(&handle->queue->timeline);
+  const bool healthy = !mc_failure_any(&handle->queue->timeline.failure);
   mc_table_release(handle);
   return healthy;
 }
 
 static megcoreStatus_t provide_handle(place* granted) {
   const computing_pool* pool = granted->pool;
-  if (mc_device_is_barred(pool->device)) return mc_fail_barred(pool->device->barred);
+  if (mc_device_is_unusable(pool->device)) return mc_fail_unusable(pool->device->unusable);
   if (granted->computing != NULL && is_healthy(granted->computing)) return megcoreSuccess;
   destroy_handle(granted->computing);
   granted->computing = NULL;
@@ -155,9 +147,9 @@ static megcoreStatus_t lend(place* granted, megcoreComputingHandle_t* computing)
   const megcoreStatus_t status = provide_handle(granted);
   if (status == megcoreSuccess) {
     *computing = granted->computing;
-    mc_lock(&lock);
+    mc_lock(&mc_loans_lock);
     granted->state = LENT;
-    mc_unlock(&lock);
+    mc_unlock(&mc_loans_lock);
   } else {
     make_idle(granted);
   }
@@ -176,11 +168,11 @@ static void call_back(void* object) {
 }
 
 static void ask(computing_pool* pool, request* asked) {
-  mc_lock(&lock);
+  mc_lock(&mc_loans_lock);
   mc_list_append(&pool->requests, &asked->link);
   if (pool->destroyed) answer_first(pool, NULL);
   serve(pool);
-  mc_unlock(&lock);
+  mc_unlock(&mc_loans_lock);
 }
 
 static megcoreStatus_t acquire(computing_pool* pool, int64_t timeout,
@@ -188,15 +180,15 @@ static megcoreStatus_t acquire(computing_pool* pool, int64_t timeout,
   int64_t deadline = 0;
   const megcoreStatus_t status = mc_deadline_after(timeout, &deadline);
   if (status != megcoreSuccess) return status;
-  const bool may_wait = !mc_watch_is_this_thread();
+  const bool may_wait = !mc_watch_is_this_thread;
   request asked = {0};
   ask(pool, &asked);
   while (!asked.answered && may_wait && mc_now() < deadline) {
     mc_futex_wait(&asked.answered, 0, deadline);
   }
-  mc_lock(&lock);
+  mc_lock(&mc_loans_lock);
   if (!asked.answered) mc_list_remove(&pool->requests, &asked.link);
-  mc_unlock(&lock);
+  mc_unlock(&mc_loans_lock);
   if (asked.answered) return lend(asked.granted, computing);
   if (may_wait || timeout == 0) return megcoreNotReady;
   return mc_fail(megcoreErrorNotPermitted,
@@ -235,13 +227,13 @@ megcoreStatus_t megcoreAcquireComputingHandleAsync(megcoreComputingPool_t pool,
 
 static void take_back(void* object) {
   place* drained = object;
-  mc_queue_release(drained->end.queue);
+  mc_timeline_release(drained->end.timeline);
   make_idle(drained);
 }
 
 static megcoreStatus_t fail_not_lent(void) {
-  return mc_fail(megcoreErrorInvalidArgument,
-                 "the handle is not on loan: it is not a pool's, or has been given back already");
+  return mc_invalid(
+      "the handle is not on loan: it is not a pool's, or has been given back already");
 }
 
 /* The caller's reference keeps the handle, and so its pool, from being destroyed. It goes before
@@ -249,15 +241,15 @@ static megcoreStatus_t fail_not_lent(void) {
 static megcoreStatus_t release(mc_call* call) {
   place* lent = ((mc_computing_handle*)call->object)->loan;
   if (lent == NULL) return fail_not_lent();
-  mc_lock(&lock);
+  mc_lock(&mc_loans_lock);
   const bool was_lent = lent->state == LENT;
   if (was_lent) lent->state = DRAINING;
-  mc_unlock(&lock);
+  mc_unlock(&mc_loans_lock);
   if (!was_lent) return fail_not_lent();
-  const mc_stamp end = lent->end = mc_queue_stamp(call->queue);
-  mc_queue_retain(end.queue);
+  const mc_stamp end = lent->end = mc_timeline_stamp(&call->queue->timeline);
+  mc_timeline_retain(end.timeline);
   const bool over = mc_thread.in_host_function == 0 &&
-                    (mc_queue_barred(end.queue) != megcoreSuccess || mc_stamp_wait(end, 0));
+                    (mc_timeline_unusable(end.timeline) != megcoreSuccess || mc_stamp_wait(end, 0));
   mc_table_release(call->object);
   call->object = NULL;
   if (over) {
@@ -277,28 +269,26 @@ megcoreStatus_t megcoreReleaseComputingHandle(megcoreComputingHandle_t computing
 static megcoreStatus_t create(mc_device* device, megcoreDeviceHandle_t device_handle,
                               size_t capacity, unsigned threads, megcoreComputingPool_t* created) {
   if (capacity == 0 || capacity > MEGCORE_MAX_POOLED_HANDLES) {
-    return mc_fail(megcoreErrorInvalidArgument, "`capacity` is %zu; use 1 to %d", capacity,
-                   MEGCORE_MAX_POOLED_HANDLES);
+    return mc_invalid("`capacity` is %zu; use 1 to %d", capacity, MEGCORE_MAX_POOLED_HANDLES);
   }
   mc_queue_request queues;
-  void* object = NULL;
-  megcoreStatus_t status = mc_computing_async_request(device, threads, &queues);
-  if (status == megcoreSuccess) status = mc_table_create(&pools, &object);
-  if (status != megcoreSuccess) return status;
-  computing_pool* pool = object;
+  megcoreStatus_t status = mc_computing_request(
+      device, &(megcoreComputingOptions_t){.isAsync = 1, .threads = threads}, &queues);
+  computing_pool* pool = status == megcoreSuccess ? mc_table_create(&pools, &status) : NULL;
+  if (pool == NULL) return status;
   pool->places = mc_alloc(capacity * sizeof *pool->places);
   if (pool->places == NULL) {
     mc_table_discard(pool);
     return mc_fail_host_memory();
   }
   for (size_t i = 0; i < capacity; ++i) {
-    pool->places[i] = (place){.pool = pool, .next_idle = pool->idle};
-    pool->idle = &pool->places[i];
+    pool->places[i].pool = pool;
+    mc_list_prepend(&pool->idle, &pool->places[i].link);
   }
   pool->device = device;
   pool->device_handle = device_handle;
   pool->queues = queues;
-  pool->forks = mc_process_forks();
+  pool->forks = mc_forks;
   pool->capacity = capacity;
   mc_device_add_handle(device);
   *created = mc_table_publish(pool);
@@ -317,12 +307,12 @@ megcoreStatus_t megcoreCreateComputingPool(megcoreComputingPool_t* pool,
 
 static megcoreComputingHandle_t take_unless_lent(place* each) {
   megcoreComputingHandle_t computing = NULL;
-  mc_lock(&lock);
+  mc_lock(&mc_loans_lock);
   if (each->state == IDLE || each->state == DRAINING) {
     computing = each->computing;
     each->computing = NULL;
   }
-  mc_unlock(&lock);
+  mc_unlock(&mc_loans_lock);
   return computing;
 }
 
@@ -330,11 +320,11 @@ static megcoreStatus_t destroy(computing_pool* pool) {
   if (mc_thread.in_host_function != 0) return mc_fail_in_host_function();
   const megcoreStatus_t status = mc_table_close(pool);
   if (status != megcoreSuccess) return status;
-  mc_lock(&lock);
+  mc_lock(&mc_loans_lock);
   pool->destroyed = true;
-  pool->idle = NULL;
+  pool->idle.first = NULL;
   while (pool->requests.first != NULL && !is_inherited(pool)) answer_first(pool, NULL);
-  mc_unlock(&lock);
+  mc_unlock(&mc_loans_lock);
   for (size_t i = 0; i < pool->capacity; ++i) destroy_handle(take_unless_lent(&pool->places[i]));
   mc_device_drop_handle(pool->device);
   return megcoreSuccess;
@@ -345,8 +335,4 @@ megcoreStatus_t megcoreDestroyComputingPool(megcoreComputingPool_t pool) {
   mc_call call;
   if (mc_begin(&call, __func__, &pools, pool)) call.status = destroy(call.object);
   return mc_end(&call);
-}
-
-void mc_computing_pools_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&lock, phase);
 }

@@ -1,7 +1,6 @@
 /* The binary layout of a DLPack 1.x tensor. Valid as C and C++, for the test that compares it with
  * DLPack's own header. */
-#ifndef MEGCORE_API_COMPOSE_DLPACK_ABI_H_
-#define MEGCORE_API_COMPOSE_DLPACK_ABI_H_
+#pragma once
 
 #include <stdint.h>
 
@@ -43,5 +42,3 @@ typedef struct {
   int64_t* strides;
   uint64_t byte_offset;
 } mc_dl_tensor;
-
-#endif

@@ -1,15 +1,8 @@
 /* What a recorder has been asked to do, and the kind of queue that collects it. */
-#ifndef MEGCORE_API_COMPOSE_RECORDING_H_
-#define MEGCORE_API_COMPOSE_RECORDING_H_
+#pragma once
 
 #include "megcore/api/compose/arena.h"
 #include "megcore/api/compose/storage.h"
-
-typedef struct {
-  void* items;
-  size_t count;
-  size_t capacity;
-} mc_array;
 
 typedef struct {
   mc_view view;
@@ -30,8 +23,12 @@ typedef struct {
   mc_array memory;   /* mc_recorded_memory */
   mc_array blocks;   /* mc_arena_block*, each with a reference */
   bool has_parallel_jobs;
-  bool has_mappings; /* which can end or turn read-only while their addresses stay */
+  bool has_special_memory; /* which can end or turn read-only while its addresses stay */
+  bool needs_resolving;
+  size_t payload_bytes; /* in all, each rounded up to 16 */
 } mc_recording;
+
+extern const mc_queue_ops mc_recorder_queue_ops;
 
 /* In these two, the queue is a recorder. */
 megcoreStatus_t mc_recorder_add_use(mc_queue* queue, mc_view view, megcoreAccess_t access);
@@ -41,5 +38,3 @@ mc_recording mc_recorder_take(mc_queue* queue);
 
 /* Safe in a host function. */
 void mc_recording_destroy(mc_recording* recording);
-
-#endif

@@ -1,6 +1,5 @@
 #include "megcore/api/compose/storage.h"
 
-#include "hal/host/alloc.h"
 #include "megcore/api/call.h"
 #include "megcore/memory/allocation.h"
 
@@ -30,21 +29,23 @@ static const mc_use* final_use(const mc_uses* uses) {
   if (uses->count == 0) return NULL;
   const mc_use* last = &uses->items[uses->count - 1];
   for (const mc_use* use = uses->items; use < last; ++use) {
-    if (!mc_ordering_follows(last->end.queue, use->end)) return NULL;
+    if (!mc_ordering_follows(last->end.timeline, use->end)) return NULL;
   }
   return last;
 }
 
 /* In the order of one queue, so that this queue can have the memory again at once. */
 static bool free_after(const mc_storage* storage, const mc_use* use) {
-  mc_queue* queue = use->end.queue;
-  if (queue->device != storage->device || mc_queue_is_closed(queue) ||
-      queue->kind == megcoreComputingDispatcher || mc_queue_barred(queue) != megcoreSuccess) {
+  mc_timeline* timeline = use->end.timeline;
+  if (timeline->device != storage->device || timeline->is_closed ||
+      timeline->kind == megcoreComputingDispatcher ||
+      mc_timeline_unusable(timeline) != megcoreSuccess) {
     return false;
   }
   mc_computing_handle* handle = mc_table_acquire(&mc_computing_table, use->computing);
   if (handle == NULL) return false;
-  const bool freed = mc_memory_free(storage->device, queue, storage->address) == megcoreSuccess;
+  const bool freed =
+      mc_memory_free(storage->device, timeline, storage->address, NULL) == megcoreSuccess;
   mc_table_release(handle);
   return freed;
 }
@@ -52,7 +53,7 @@ static bool free_after(const mc_storage* storage, const mc_use* use) {
 static void free_owned(mc_storage* storage) {
   const mc_use* last = final_use(&storage->uses);
   if (last == NULL || !free_after(storage, last)) {
-    mc_memory_free(storage->device, NULL, storage->address);
+    mc_memory_free(storage->device, NULL, storage->address, NULL);
   }
   destroy(storage);
 }
@@ -63,10 +64,10 @@ static void release_adopted(void* object) {
   for (mc_uses* uses = &storage->uses; uses->count > 0; mc_uses_drop_last(uses)) {
     const mc_stamp end = uses->items[uses->count - 1].end;
     if (mc_stamp_wait(end, 0)) {
-      MC_OBSERVE(seen(end.queue, NULL));
+      MC_OBSERVE(seen(end.timeline, NULL));
       continue;
     }
-    if (mc_queue_barred(end.queue) == megcoreSuccess) {
+    if (mc_timeline_unusable(end.timeline) == megcoreSuccess) {
       mc_watch_add(&storage->watch, end, release_adopted, storage);
     } else {
       storage->watch.object = atomic_exchange(&abandoned, storage);

@@ -1,6 +1,5 @@
 /* The memory behind buffers and their views, which goes after its last reference and last use. */
-#ifndef MEGCORE_API_COMPOSE_STORAGE_H_
-#define MEGCORE_API_COMPOSE_STORAGE_H_
+#pragma once
 
 #include "megcore/api/compose/uses.h"
 
@@ -37,5 +36,3 @@ void mc_storage_release(mc_storage* storage);
 static inline char* mc_view_address(mc_view view) {
   return view.storage->address != NULL ? view.storage->address + view.offset : NULL;
 }
-
-#endif

@@ -1,8 +1,6 @@
 #include "megcore/api/compose/uses.h"
 
-#include "hal/host/alloc.h"
-#include "megcore/base/error.h"
-#include "megcore/base/grow.h"
+#include "megcore/queue/operations/operations.h"
 
 /* Past this many ranges of one queue, they are merged, which can only add waits. */
 enum { RANGES_PER_QUEUE = 64, FIRST_CAPACITY = 2 };
@@ -10,6 +8,10 @@ enum { RANGES_PER_QUEUE = 64, FIRST_CAPACITY = 2 };
 /* Shared by address, so that a fork can hold them all. Never held while waiting. */
 enum { STRIPES = 7 };
 static struct { MC_APART mc_mutex lock; } stripes[STRIPES];
+
+static mc_mutex* lock_of(const mc_uses* uses) {
+  return &stripes[(uintptr_t)uses / alignof(max_align_t) % STRIPES].lock;
+}
 
 static bool is_open(const mc_use* use) {
   return use->end.sequence == MC_NEVER;
@@ -20,7 +22,7 @@ static bool contains(const mc_use* outer, const mc_use* inner) {
 }
 
 static bool conflicts(const mc_use* a, const mc_use* b) {
-  return a->end.queue != b->end.queue && (a->writes || b->writes) && a->from < b->to &&
+  return a->end.timeline != b->end.timeline && (a->writes || b->writes) && a->from < b->to &&
          b->from < a->to;
 }
 
@@ -28,15 +30,15 @@ static bool covers(const mc_use* outer, const mc_use* inner) {
   return outer->writes >= inner->writes && contains(outer, inner);
 }
 
-typedef enum { UNDECLARED, COVERED, DECLARED } standing;
+typedef enum { UNDECLARED, COVERED, DECLARED } coverage;
 
 /* An open use has met no conflict since it was declared, so it has all the waits that a use which
  * it covers would need. That one still gets a record, since a conflict may end only the wider. */
-static standing standing_of(const mc_uses* uses, const mc_use* wanted) {
-  standing found = UNDECLARED;
+static coverage coverage_of(const mc_uses* uses, const mc_use* wanted) {
+  coverage found = UNDECLARED;
   for (size_t i = uses->count; i-- > 0;) {
     const mc_use* use = &uses->items[i];
-    if (use->end.queue != wanted->end.queue || !is_open(use) || use->merged) continue;
+    if (use->end.timeline != wanted->end.timeline || !is_open(use) || use->merged) continue;
     if (!covers(use, wanted)) continue;
     if (covers(wanted, use)) return DECLARED;
     found = COVERED;
@@ -48,15 +50,15 @@ static standing standing_of(const mc_uses* uses, const mc_use* wanted) {
  * outlast `added`, unless that never ends. */
 static bool is_superseded(const mc_use* use, const mc_use* added) {
   if (!covers(added, use)) return false;
-  if (use->end.queue == added->end.queue) return !is_open(use) || added->merged;
+  if (use->end.timeline == added->end.timeline) return !is_open(use) || added->merged;
   return added->writes && !added->merged && !use->merged;
 }
 
 /* A destroyed handle has finished its work. What is left to tell is a write that has failed. */
 static bool is_forgotten(const mc_use* use, const mc_use* added) {
   (void)added;
-  return mc_queue_is_closed(use->end.queue) &&
-         !(use->writes && mc_failure_any(&use->end.queue->failure));
+  return use->end.timeline->is_closed &&
+         !(use->writes && mc_failure_any(&use->end.timeline->failure));
 }
 
 static void remove_if(mc_uses* uses, bool (*test)(const mc_use*, const mc_use*),
@@ -64,7 +66,7 @@ static void remove_if(mc_uses* uses, bool (*test)(const mc_use*, const mc_use*),
   size_t kept = 0;
   for (size_t i = 0; i < uses->count; ++i) {
     if (test(&uses->items[i], added)) {
-      mc_queue_release(uses->items[i].end.queue);
+      mc_timeline_release(uses->items[i].end.timeline);
     } else {
       uses->items[kept++] = uses->items[i];
     }
@@ -89,7 +91,7 @@ static void merge_if_crowded(const mc_uses* uses, mc_use* added) {
   size_t count = 0;
   for (size_t i = 0; i < uses->count; ++i) {
     const mc_use* use = &uses->items[i];
-    if (use->end.queue != added->end.queue || use->writes != added->writes) continue;
+    if (use->end.timeline != added->end.timeline || use->writes != added->writes) continue;
     hull.from = mc_min(hull.from, use->from);
     hull.to = mc_max(hull.to, use->to);
     ++count;
@@ -99,7 +101,7 @@ static void merge_if_crowded(const mc_uses* uses, mc_use* added) {
 }
 
 static void add(mc_uses* uses, mc_use added) {
-  mc_queue_retain(added.end.queue);
+  mc_timeline_retain(added.end.timeline);
   remove_if(uses, is_superseded, &added);
   merge_if_crowded(uses, &added);
   if (added.merged) remove_if(uses, is_superseded, &added);
@@ -116,35 +118,33 @@ static mc_use* next_conflict(mc_uses* uses, const mc_use* wanted, uint64_t after
 }
 
 static mc_stamp end_of(const mc_use* use) {
-  return is_open(use) ? mc_queue_last_stamp(use->end.queue) : use->end;
+  return is_open(use) ? mc_timeline_stamp(use->end.timeline) : use->end;
 }
 
 static megcoreStatus_t wait_for(mc_queue* queue, mc_stamp stamp, bool takes_result) {
   /* In a forked child, the parent's work either had finished or never will. */
-  if (stamp.queue->inherited) {
-    return takes_result ? mc_failure_report(stamp.queue, stamp.sequence) : megcoreSuccess;
+  if (stamp.timeline->inherited) {
+    return takes_result ? mc_failure_report(stamp.timeline, stamp.sequence) : megcoreSuccess;
   }
   mc_stamp_pin(stamp);
-  const megcoreStatus_t status =
-      takes_result ? mc_queue_wait_for(queue, stamp) : mc_queue_follow(queue, stamp);
-  if (status == megcoreSuccess) MC_OBSERVE(wait(queue, stamp.queue, NULL));
-  return status;
+  return mc_queue_wait_for(queue, stamp, NULL, !takes_result);
 }
 
 megcoreStatus_t mc_uses_declare(mc_uses* uses, mc_queue* queue, megcoreComputingHandle_t computing,
                                 size_t from, size_t to, megcoreAccess_t access) {
   if (from == to) return megcoreSuccess;
-  const mc_use wanted = {.end = {queue, MC_NEVER},
+  mc_timeline* timeline = &queue->timeline;
+  const mc_use wanted = {.end = {timeline, MC_NEVER},
                          .computing = computing,
                          .from = from,
                          .to = to,
                          .writes = access & megcoreAccessWrite};
-  mc_mutex* lock = &stripes[(uintptr_t)uses / alignof(max_align_t) % STRIPES].lock;
+  mc_mutex* lock = lock_of(uses);
   megcoreStatus_t status = megcoreSuccess;
   uint64_t serial = 0;
-  mc_stamp awaited = {queue, 0}; /* no conflict is on this queue */
+  mc_stamp awaited = {timeline, 0}; /* no conflict is on this queue */
   mc_lock(lock);
-  for (standing now; status == megcoreSuccess && (now = standing_of(uses, &wanted)) != DECLARED;) {
+  for (coverage now; status == megcoreSuccess && (now = coverage_of(uses, &wanted)) != DECLARED;) {
     status = make_room(uses);
     if (status != megcoreSuccess) break;
     mc_use* earlier = now == COVERED ? NULL : next_conflict(uses, &wanted, serial);
@@ -156,16 +156,29 @@ megcoreStatus_t mc_uses_declare(mc_uses* uses, mc_queue* queue, megcoreComputing
     const bool takes_result = earlier->writes && (access & megcoreAccessRead);
     if (!earlier->merged) earlier->end = end;
     serial = earlier->serial;
-    if (!takes_result && end.queue == awaited.queue && end.sequence <= awaited.sequence) continue;
+    if (!takes_result && end.timeline == awaited.timeline && end.sequence <= awaited.sequence)
+      continue;
     awaited = end;
-    mc_queue_retain(end.queue);
+    mc_timeline_retain(end.timeline);
     mc_unlock(lock);
     status = wait_for(queue, end, takes_result);
-    mc_queue_release(end.queue);
+    mc_timeline_release(end.timeline);
     mc_lock(lock);
   }
   mc_unlock(lock);
   return status;
+}
+
+bool mc_uses_list_conflicts(mc_uses* uses, const mc_use* wanted, mc_array* timelines) {
+  mc_timeline** added = &(mc_timeline*){NULL};
+  mc_lock(lock_of(uses));
+  for (mc_use* use = next_conflict(uses, wanted, 0); use != NULL && added != NULL;
+       use = next_conflict(uses, wanted, use->serial)) {
+    if ((added = mc_array_append(timelines, sizeof(mc_timeline*))) != NULL)
+      *added = use->end.timeline;
+  }
+  mc_unlock(lock_of(uses));
+  return added != NULL;
 }
 
 void mc_uses_end_all(mc_uses* uses) {
@@ -173,7 +186,7 @@ void mc_uses_end_all(mc_uses* uses) {
 }
 
 void mc_uses_drop_last(mc_uses* uses) {
-  mc_queue_release(uses->items[--uses->count].end.queue);
+  mc_timeline_release(uses->items[--uses->count].end.timeline);
 }
 
 void mc_uses_clear(mc_uses* uses) {

@@ -2,12 +2,29 @@
  *
  * A use is declared before its work is submitted, so where it ends is unknown. It stays open until
  * a conflicting use, or the release of the memory, ends it at all that its queue has by then. */
-#ifndef MEGCORE_API_COMPOSE_USES_H_
-#define MEGCORE_API_COMPOSE_USES_H_
+#pragma once
 
 #include <megcore_kernel.h>
 
 #include "megcore/queue/queue.h"
+
+typedef struct {
+  void* items;
+  size_t count;
+  size_t capacity;
+} mc_array;
+
+/* The new last item, or null without memory. */
+static inline void* mc_array_append(mc_array* array, size_t item_size) {
+  if (array->count == array->capacity) {
+    const size_t capacity = mc_max(2 * array->capacity, 8);
+    void* items = mc_grow(array->items, array->count * item_size, capacity * item_size);
+    if (items == NULL) return NULL;
+    array->items = items;
+    array->capacity = capacity;
+  }
+  return (char*)array->items + array->count++ * item_size;
+}
 
 typedef struct {
   mc_stamp end; /* with a reference to the queue; the sequence number is MC_NEVER while open */
@@ -33,10 +50,13 @@ typedef struct {
 megcoreStatus_t mc_uses_declare(mc_uses* uses, mc_queue* queue, megcoreComputingHandle_t computing,
                                 size_t from, size_t to, megcoreAccess_t access);
 
+/* Appends the timelines for which such a use would wait. False without memory. */
+bool mc_uses_list_conflicts(mc_uses* uses, const mc_use* wanted, mc_array* timelines);
+
+void mc_uses_at_fork(mc_fork_phase phase);
+
 /* The rest are for the holder of the last reference. */
 
 void mc_uses_end_all(mc_uses* uses);
 void mc_uses_drop_last(mc_uses* uses);
 void mc_uses_clear(mc_uses* uses);
-
-#endif

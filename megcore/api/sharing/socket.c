@@ -31,11 +31,11 @@ static megcoreStatus_t fail_system(const char* call) {
                  strerror_r(code, buffer, sizeof buffer));
 }
 
-megcoreStatus_t mc_fail_stale_token(const mc_token* token) {
-  return mc_fail(megcoreErrorInvalidArgument,
-                 "the token is stale: process %u has freed the memory or ended, or is on another "
-                 "machine or in another network namespace",
-                 token->exporter);
+static megcoreStatus_t fail_stale(const mc_token* token) {
+  return mc_invalid(
+      "the token is stale: process %u has freed the memory or ended, or is on another "
+      "machine or in another network namespace",
+      token->exporter);
 }
 
 megcoreStatus_t mc_nonce_draw(mc_nonce* nonce) {
@@ -55,7 +55,7 @@ static socklen_t address_of(const mc_nonce* name, struct sockaddr_un* address) {
   return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + used + 1);
 }
 
-megcoreStatus_t mc_courier_open(mc_nonce* name, int* opened) {
+megcoreStatus_t mc_socket_open(mc_nonce* name, int* opened) {
   megcoreStatus_t status = mc_nonce_draw(name);
   if (status != megcoreSuccess) return status;
   const int made = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -121,15 +121,14 @@ static delivery receive(int socket, void* body, size_t size, int flags) {
   return got;
 }
 
-bool mc_courier_receive(int socket, mc_share_request* request, mc_sender* sender) {
+bool mc_socket_receive(int socket, mc_share_request* request, mc_sender* sender) {
   const delivery got = receive(socket, request, sizeof *request, 0);
   if (got.descriptor >= 0) close(got.descriptor);
   *sender = got.sender;
   return got.is_whole;
 }
 
-void mc_courier_reply(int socket, const mc_sender* to, const mc_share_reply* reply,
-                      int descriptor) {
+void mc_socket_reply(int socket, const mc_sender* to, const mc_share_reply* reply, int descriptor) {
   control_buffer control = {0};
   struct iovec part = {(void*)reply, sizeof *reply};
   struct msghdr message = {.msg_name = (void*)&to->address,
@@ -169,14 +168,14 @@ static megcoreStatus_t converse(int socket, const mc_token* token, uint64_t proc
   const socklen_t size = address_of(&token->socket, &address);
   /* From here on, the socket hears nobody else. */
   if (connect(socket, (struct sockaddr*)&address, size) != 0) {
-    return errno == ECONNREFUSED ? mc_fail_stale_token(token) : fail_system("connect");
+    return errno == ECONNREFUSED ? fail_stale(token) : fail_system("connect");
   }
   const mc_share_request request = {token->key, process};
   for (const int64_t end = mc_now() + PATIENCE_SECONDS * INT64_C(1000000000); mc_now() < end;) {
     if (send(socket, &request, sizeof request, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
         errno != EAGAIN) {
       const bool is_gone = errno == ECONNREFUSED || errno == ECONNRESET || errno == EPIPE;
-      return is_gone ? mc_fail_stale_token(token) : fail_system("send");
+      return is_gone ? fail_stale(token) : fail_system("send");
     }
     poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, KNOCK_MILLISECONDS);
     const delivery got = receive(socket, reply, sizeof *reply, MSG_DONTWAIT);
@@ -192,11 +191,11 @@ static megcoreStatus_t converse(int socket, const mc_token* token, uint64_t proc
                  token->exporter, PATIENCE_SECONDS);
 }
 
-megcoreStatus_t mc_courier_ask(const mc_token* token, uint64_t process, mc_share_reply* reply,
-                               int* descriptor) {
+megcoreStatus_t mc_socket_ask(const mc_token* token, uint64_t process, mc_share_reply* reply,
+                              int* descriptor) {
   mc_nonce name;
   int socket = -1;
-  megcoreStatus_t status = mc_courier_open(&name, &socket);
+  megcoreStatus_t status = mc_socket_open(&name, &socket);
   if (status != megcoreSuccess) return status;
   status = converse(socket, token, process, reply, descriptor);
   close(socket);

@@ -1,8 +1,7 @@
 /* Messages between an importer and an exporter. Memory travels as a file descriptor, which only a
  * local socket can carry. The sockets have abstract names, so they are no files and go with their
  * process, and the kernel vouches for the sender of each datagram. */
-#ifndef MEGCORE_API_SHARING_SOCKET_H_
-#define MEGCORE_API_SHARING_SOCKET_H_
+#pragma once
 
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -37,17 +36,13 @@ typedef struct {
 megcoreStatus_t mc_nonce_draw(mc_nonce* nonce);
 
 /* A socket with a new random name. */
-megcoreStatus_t mc_courier_open(mc_nonce* name, int* opened);
+megcoreStatus_t mc_socket_open(mc_nonce* name, int* opened);
 
 /* Sleeps until a datagram comes or the socket is shut down. False unless that gave a request. */
-bool mc_courier_receive(int socket, mc_share_request* request, mc_sender* sender);
+bool mc_socket_receive(int socket, mc_share_request* request, mc_sender* sender);
 /* Never blocks. `descriptor` (-1 for none) stays the caller's. */
-void mc_courier_reply(int socket, const mc_sender* to, const mc_share_reply* reply, int descriptor);
+void mc_socket_reply(int socket, const mc_sender* to, const mc_share_reply* reply, int descriptor);
 
 /* Asks the token's exporter, and passes its refusal on. The caller closes any descriptor. */
-megcoreStatus_t mc_courier_ask(const mc_token* token, uint64_t process, mc_share_reply* reply,
-                               int* descriptor);
-
-megcoreStatus_t mc_fail_stale_token(const mc_token* token);
-
-#endif
+megcoreStatus_t mc_socket_ask(const mc_token* token, uint64_t process, mc_share_reply* reply,
+                              int* descriptor);

@@ -49,7 +49,6 @@ mc_token_verdict mc_token_parse(const void* given, size_t size, mc_token* token)
   token->version = get_number(bytes + VERSION);
   if (token->version != MC_TOKEN_VERSION) return MC_TOKEN_OTHER_VERSION;
   if (size != MC_TOKEN_BYTES) return MC_TOKEN_WRONG_SIZE;
-
   token->exporter = get_number(bytes + EXPORTER);
   memcpy(&token->socket, bytes + SOCKET, sizeof token->socket);
   memcpy(&token->key, bytes + KEY, sizeof token->key);

@@ -1,13 +1,8 @@
 /* The bytes of a share token. These functions are pure: they touch nothing but their arguments. */
-#ifndef MEGCORE_API_SHARING_TOKEN_H_
-#define MEGCORE_API_SHARING_TOKEN_H_
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 /* The version also covers the messages between the two processes. */
 enum { MC_TOKEN_BYTES = 128, MC_TOKEN_VERSION = 1 };
@@ -36,9 +31,3 @@ typedef enum {
 void mc_token_write(const mc_token* token, unsigned char bytes[MC_TOKEN_BYTES]);
 /* Takes any bytes at all. A good token writes back to exactly the same ones. */
 mc_token_verdict mc_token_parse(const void* given, size_t size, mc_token* token);
-
-#ifdef __cplusplus
-}
-#endif
-
-#endif

@@ -1,12 +1,10 @@
-#include "megcore/diagnostics/check/quarantine.h"
-
+/* Holding the CPU's freed memory back. */
 #include <fcntl.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "megcore/device/device.h"
-#include "megcore/diagnostics/observe.h"
+#include "megcore/diagnostics/check/check.h"
 
 enum { MAX_HELD = 1024, MAX_HELD_BYTES = 64 << 20 };
 
@@ -25,35 +23,34 @@ static bool is_cpu(const mc_device* device) {
   return strcmp(device->slots.name, "cpu") == 0;
 }
 
-/* With the lock held, which it drops meanwhile. */
+/* Lets go of the lock meanwhile. */
 static void free_oldest(mc_device* device) {
+  mc_assert_held(&mc_observers_lock);
   const held_block block = held[oldest];
   oldest = (oldest + 1) % MAX_HELD;
   --count;
   bytes -= block.size;
-  mc_observers_unlock();
-  mc_observe_release(block.allocation, block.size);
+  mc_ledger_release(block.allocation, block.size);
+  mc_unlock(&mc_observers_lock);
   device->slots.free(device->native, block.allocation, block.size);
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
 }
 
 bool mc_quarantine_take(const mc_region* region, size_t size) {
-  if (!mc_observer_is_on(MC_CHECKER) || !is_cpu(region->device) || size > MAX_HELD_BYTES) {
-    return false;
-  }
-  mc_observers_lock();
+  if (!is_cpu(region->device) || size > MAX_HELD_BYTES) return false;
+  mc_lock(&mc_observers_lock);
   while (count == MAX_HELD || bytes + size > MAX_HELD_BYTES) free_oldest(region->device);
   held[(oldest + count++) % MAX_HELD] = (held_block){region->allocation, size};
   bytes += size;
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   return true;
 }
 
 void mc_quarantine_empty(mc_device* device) {
   if (count == 0 || !is_cpu(device)) return;
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   while (count > 0) free_oldest(device);
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
 }
 
 /* The kernel answers with an error where a load would crash. Sanitizers do not watch syscall(). */

@@ -7,7 +7,6 @@
 
 #include "hal/host/text.h"
 #include "megcore/diagnostics/check/check.h"
-#include "megcore/queue/queue.h"
 
 enum { REMEMBERED_WARNINGS = 1021, LISTED_LEAKS = 16 };
 
@@ -31,17 +30,18 @@ __attribute__((format(printf, 2, 3))) static void say(sentence* out, const char*
 }
 
 static mc_party party_of(mc_origin origin) {
+  mc_assert_held(&mc_observers_lock);
   mc_party party = {.site = origin.site};
-  if (origin.queue == NULL) return party;
-  const mc_observed_queue* observed = &origin.queue->observed;
+  if (origin.timeline == NULL) return party;
+  const mc_observed_timeline* observed = origin.timeline->observed;
   /* A closed queue's struct may be in the middle of being reused. */
-  if (observed->number != origin.number || mc_queue_is_closed(origin.queue)) {
+  if (observed->number != origin.number || origin.timeline->is_closed) {
     snprintf(party.handle, sizeof party.handle, "handle %" PRIu64 " (since destroyed)",
              origin.number);
     return party;
   }
   const mc_device* device = observed->device;
-  party.may_wait_natively = device->observed.has_native_queues;
+  party.may_wait_natively = device->has_native_queues;
   if (observed->label[0] != '\0') {
     snprintf(party.handle, sizeof party.handle, "handle \"%s\" of %s", observed->label,
              device->name);
@@ -52,15 +52,15 @@ static mc_party party_of(mc_origin origin) {
   return party;
 }
 
-mc_party mc_party_now(mc_queue* queue, mc_call_site site) {
-  mc_origin origin = mc_origin_here(queue);
+mc_party mc_party_now(mc_timeline* timeline, mc_call_site site) {
+  mc_origin origin = mc_origin_here(timeline);
   origin.site = site;
   return party_of(origin);
 }
 
-void mc_finding_start(mc_finding* finding, mc_offence hazard, mc_queue* queue,
+void mc_finding_start(mc_finding* finding, mc_hazard hazard, mc_timeline* timeline,
                       const mc_ledger_block* block) {
-  *finding = (mc_finding){.hazard = hazard, .self = party_of(mc_origin_here(queue))};
+  *finding = (mc_finding){.hazard = hazard, .self = party_of(mc_origin_here(timeline))};
   if (block == NULL) return;
   finding->has_block = true;
   finding->block = *block;
@@ -128,7 +128,6 @@ static void describe(sentence* out, const mc_finding* finding) {
                                        [MC_HAZARD_EARLY] = "use before allocation",
                                        [MC_HAZARD_FREED] = "use after free",
                                        [MC_HAZARD_BOUNDS] = "out of bounds",
-                                       [MC_HAZARD_STRAY] = "out of bounds",
                                        [MC_HAZARD_UNWRITTEN] = "never written",
                                        [MC_HAZARD_DOUBLE_FREE] = "double free",
                                        [MC_HAZARD_MISPLACED] = "wrong kind or device",
@@ -147,9 +146,6 @@ static void describe(sentence* out, const mc_finding* finding) {
       break;
     case MC_HAZARD_BOUNDS:
       say(out, ", which runs past its allocation");
-      break;
-    case MC_HAZARD_STRAY:
-      say(out, ", which lie in a pool but in none of its allocations");
       break;
     case MC_HAZARD_UNWRITTEN:
       say(out, ", which nothing has written");
@@ -181,22 +177,30 @@ static bool is_repeat(const mc_finding* finding) {
   return atomic_exchange(&warned[key % REMEMBERED_WARNINGS], key) == key;
 }
 
+static bool is_doubtful(const mc_finding* finding) {
+  return finding->hazard <= MC_HAZARD_EARLY &&
+         (finding->self.may_wait_natively || finding->other.may_wait_natively);
+}
+
+bool mc_finding_refuses(const mc_finding* finding) {
+  return mc_check_mode == megcoreCheckRefuse && !is_doubtful(finding);
+}
+
 megcoreStatus_t mc_report_hazard(const mc_finding* finding) {
   ++mc_hazard_count;
-  const bool is_doubtful = finding->hazard <= MC_HAZARD_EARLY &&
-                           (finding->self.may_wait_natively || finding->other.may_wait_natively);
-  const bool refuses = mc_check_mode == megcoreCheckRefuse && !is_doubtful;
+  const bool refuses = mc_finding_refuses(finding);
   if (!refuses && !finding->is_refused && is_repeat(finding)) return megcoreSuccess;
   sentence out = {.length = 0};
   describe(&out, finding);
   if (refuses) return mc_fail(megcoreErrorHazard, "%s", out.text);
-  if (finding->is_refused) return mc_fail(megcoreErrorInvalidArgument, "%s", out.text);
-  if (is_doubtful) say(&out, ". If the vendor's API orders them, say so with megcoreAssumeWait");
+  if (finding->is_refused) return mc_invalid("%s", out.text);
+  if (is_doubtful(finding))
+    say(&out, ". If the vendor's API orders them, say so with megcoreAssumeWait");
   mc_log(megcoreLogWarning, "%s", out.text);
   return megcoreSuccess;
 }
 
-/* With the lock held: the next that has not been reported, from `address` on. */
+/* The next that has not been reported, from `address` on. */
 static mc_ledger_block* take_leak(const mc_device* device, uintptr_t address) {
   mc_ledger_block* block = mc_ledger_next(address);
   while (block != NULL &&
@@ -211,7 +215,7 @@ void mc_check_leaks(mc_device* device) {
   size_t count = 0;
   size_t unlisted_bytes = 0;
   mc_finding finding;
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   const mc_ledger_block* block = NULL;
   for (uintptr_t address = 0; (block = take_leak(device, address)) != NULL;) {
     address = block->to;
@@ -220,13 +224,13 @@ void mc_check_leaks(mc_device* device) {
       continue;
     }
     mc_finding_start(&finding, MC_HAZARD_BAD_FREE, NULL, block);
-    mc_observers_unlock();
+    mc_unlock(&mc_observers_lock);
     sentence out = {.length = 0};
     say_block(&out, &finding);
     mc_log(megcoreLogWarning, "leak: %s outlives the device's last handle", out.text);
-    mc_observers_lock();
+    mc_lock(&mc_observers_lock);
   }
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   mc_hazard_count += count;
   if (count <= LISTED_LEAKS) return;
   mc_log(megcoreLogWarning, "leak: so do %zu more allocations of %s, with %s in all",

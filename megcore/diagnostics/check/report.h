@@ -1,10 +1,8 @@
 /* Putting what the checker finds into words. A finding is filled in under the observers' lock and
  * points to nothing that can change, so that it is reported without. */
-#ifndef MEGCORE_DIAGNOSTICS_CHECK_REPORT_H_
-#define MEGCORE_DIAGNOSTICS_CHECK_REPORT_H_
+#pragma once
 
 #include "megcore/diagnostics/records/ledger.h"
-#include "megcore/diagnostics/records/state.h"
 
 typedef enum {
   MC_HAZARD_RACE,
@@ -12,13 +10,12 @@ typedef enum {
   MC_HAZARD_EARLY, /* not ordered after the allocation */
   MC_HAZARD_FREED,
   MC_HAZARD_BOUNDS,
-  MC_HAZARD_STRAY, /* in a pool, and in none of its allocations */
   MC_HAZARD_UNWRITTEN,
   MC_HAZARD_DOUBLE_FREE,
   /* The thread's error text says what is wrong. */
   MC_HAZARD_MISPLACED,
   MC_HAZARD_BAD_FREE,
-} mc_offence;
+} mc_hazard;
 
 /* A call, and its handle. */
 typedef struct {
@@ -28,7 +25,7 @@ typedef struct {
 } mc_party;
 
 typedef struct {
-  mc_offence hazard;
+  mc_hazard hazard;
   mc_party self;
   const char* action;   /* "reads" */
   const char* argument; /* may be null */
@@ -48,13 +45,12 @@ typedef struct {
 extern _Atomic megcoreCheckMode_t mc_check_mode;
 extern _Atomic uint64_t mc_hazard_count;
 
-/* With the lock held. `queue` and `block` may be null. */
-mc_party mc_party_now(struct mc_queue* queue, mc_call_site site);
-void mc_finding_start(mc_finding* finding, mc_offence hazard, struct mc_queue* queue,
+/* These three are called under the lock. `timeline` and `block` may be null. */
+mc_party mc_party_now(mc_timeline* timeline, mc_call_site site);
+void mc_finding_start(mc_finding* finding, mc_hazard hazard, mc_timeline* timeline,
                       const mc_ledger_block* block);
 void mc_report_forget_repeats(void);
 
-/* Without it. Fails, or logs and succeeds, as the mode says. */
+bool mc_finding_refuses(const mc_finding* finding);
+/* Fails, or logs and succeeds, as the mode says. */
 megcoreStatus_t mc_report_hazard(const mc_finding* finding);
-
-#endif

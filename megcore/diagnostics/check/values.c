@@ -1,7 +1,7 @@
-#include "megcore/diagnostics/check/values.h"
-
+/* The order that writing a value and waiting for it gives. */
+#include "megcore/diagnostics/check/check.h"
 #include "megcore/diagnostics/records/order.h"
-#include "megcore/queue/queue.h"
+#include "megcore/queue/guard.h"
 
 enum { MAX_SIGNALS = 64 };
 
@@ -28,40 +28,45 @@ static void remove_signal(size_t index) {
 
 /* Once the host knows of a write, it may have changed the word unseen. */
 static void drop_seen(void) {
+  mc_assert_held(&mc_observers_lock);
   for (size_t i = count; i-- > 0;) {
     if (signals[i].point.tick <= signals[i].point.strand->seen) remove_signal(i);
   }
 }
 
-void mc_values_write(mc_queue* queue, const mc_command* command) {
-  mc_strand* strand = &queue->observed.strand;
+void mc_values_write(mc_timeline* timeline, const mc_command* command) {
+  mc_strand* strand = &timeline->observed->strand;
   drop_seen();
   if (count == MAX_SIGNALS) remove_signal(0);
   value_signal* write = &signals[count++];
-  *write =
-      (value_signal){command->value.word.address, command->value.value, mc_order_point(strand)};
+  *write = (value_signal){command->dst.address, command->value, mc_order_point(strand)};
   mc_order_end_waits(&write->point, is_ended_by, write);
   /* The host may be polling the word. */
-  if (command->dst_side == MC_SIDE_PINNED || mc_device_is_host(queue->device)) {
+  if (command->dst_side == MC_SIDE_PINNED || timeline->device->is_host) {
     mc_order_presume(&write->point);
   }
 }
 
-void mc_values_wait(mc_queue* queue, const mc_command* command) {
-  const mc_condition wait = {command->value.word.address, command->value.value,
-                             command->value.condition};
+/* The earliest write since which the word has met the condition. */
+const mc_point* mc_values_source(const mc_command* command) {
+  const mc_condition wait = {command->dst.address, command->value, command->variant};
   drop_seen();
-  /* The earliest write since which the word has met the condition. */
-  const value_signal* source = NULL;
+  const mc_point* source = NULL;
   for (size_t i = count; i-- > 0;) {
     if (signals[i].word != wait.word) continue;
     if (!is_ended_by(&wait, &signals[i])) break;
-    source = &signals[i];
+    source = &signals[i].point;
   }
+  return source;
+}
+
+void mc_values_wait(mc_strand* strand, const mc_command* command) {
+  const mc_point* source = mc_values_source(command);
   if (source != NULL) {
-    mc_order_wait(&queue->observed.strand, &source->point);
+    mc_order_wait(strand, source);
   } else {
-    mc_order_open_wait(&queue->observed.strand, wait);
+    mc_order_open_wait(strand,
+                       (mc_condition){command->dst.address, command->value, command->variant});
   }
 }
 

@@ -8,25 +8,21 @@
 
 #include "megcore/base/shortcut.h"
 #include "megcore/diagnostics/fault/rules.h"
-#include "megcore/queue/queue.h"
+#include "megcore/queue/operations/operations.h"
 
-_Atomic bool mc_has_fault_rules;
-
-static mc_mutex lock;
+mc_mutex mc_faults_lock;
 static mc_fault_rules in_force;
 static _Atomic uint64_t hits;
 static _Atomic bool is_set; /* by the variable or a call; the variable is not read again */
 
-/* With the lock held. */
 static void install(const mc_fault_rules* rules) {
-  if (rules->count > 0) mc_shortcut_suspend();
-  if (in_force.count > 0) mc_shortcut_resume();
+  mc_assert_held(&mc_faults_lock);
   in_force = *rules;
   hits = 0;
   for (mc_device* device = mc_devices(); device != NULL; device = device->next) {
     device->is_lost = false;
   }
-  mc_has_fault_rules = rules->count > 0;
+  mc_diagnostic_switch(MC_FAULTS, rules->count > 0);
   is_set = true;
 }
 
@@ -38,9 +34,9 @@ megcoreStatus_t mc_fault_read_setting(void) {
   if (status != megcoreSuccess) {
     return mc_fail(status, "MEGCORE_FAULT is \"%.200s\": %s", setting, mc_message());
   }
-  mc_lock(&lock);
+  mc_lock(&mc_faults_lock);
   if (!is_set) install(&rules);
-  mc_unlock(&lock);
+  mc_unlock(&mc_faults_lock);
   return megcoreSuccess;
 }
 
@@ -49,9 +45,9 @@ megcoreStatus_t megcoreSetFaults(const char* rules) {
   const megcoreStatus_t status = mc_fault_rules_parse(rules != NULL ? rules : "", &parsed);
   if (status != megcoreSuccess) return mc_report(__func__, NULL, status);
   mc_process_start();
-  mc_lock(&lock);
+  mc_lock(&mc_faults_lock);
   install(&parsed);
-  mc_unlock(&lock);
+  mc_unlock(&mc_faults_lock);
   return megcoreSuccess;
 }
 
@@ -59,39 +55,33 @@ uint64_t megcoreGetFaultCount(void) {
   return hits;
 }
 
-void mc_faults_at_fork(mc_fork_phase phase) {
-  mc_fork_lock(&lock, phase);
-}
-
-static bool covers(const mc_fault_rule* rule, mc_fault_kind kind, const mc_device* device) {
-  if (rule->kind != kind && rule->kind != MC_FAULT_ANY) return false;
+static bool covers(const mc_fault_rule* rule, mc_call_kind kind, const mc_device* device) {
+  if (rule->kind != kind && rule->kind != MC_ACTS) return false;
   if (rule->is_async && !mc_fault_is_queued(kind)) return false;
   if (rule->ordinal >= 0 && rule->ordinal != device->ordinal) return false;
   return *rule->backend == '\0' || strcmp(rule->backend, device->backend->table.name) == 0;
 }
 
 /* Counts the call in each rule that covers it. Gives the first that it sets off. */
-static bool count_call(mc_fault_kind kind, mc_device* device, mc_fault_rule* hit) {
+static bool count_call(mc_fault_rules* rules, mc_call_kind kind, const mc_device* device,
+                       mc_fault_rule* hit, bool* loses) {
   bool is_hit = false;
-  mc_lock(&lock);
-  for (mc_fault_rule* rule = in_force.rules; rule < in_force.rules + in_force.count; ++rule) {
+  for (mc_fault_rule* rule = rules->rules; rule < rules->rules + rules->count; ++rule) {
     if (!covers(rule, kind, device) || ++rule->calls < rule->nth) continue;
     if (rule->calls > rule->nth && !rule->persists) continue;
-    if (rule->loses_device) device->is_lost = true;
+    *loses |= rule->loses_device;
     if (!is_hit) *hit = *rule;
     is_hit = true;
   }
-  hits += is_hit;
-  mc_unlock(&lock);
   return is_hit;
 }
 
-static megcoreStatus_t status_of(const mc_fault_rule* rule, mc_fault_kind kind) {
+static megcoreStatus_t status_of(const mc_fault_rule* rule, mc_call_kind kind) {
   if (rule->loses_device) return megcoreErrorDeviceLost;
   if (rule->status != megcoreSuccess) return rule->status;
-  if (kind == MC_FAULT_OPEN) return megcoreErrorNoDevice;
-  if (kind == MC_FAULT_MALLOC) return megcoreErrorMemoryAllocation;
-  return kind == MC_FAULT_HANDLE ? megcoreErrorResourceLimit : megcoreErrorBackend;
+  if (kind == MC_OPENS) return megcoreErrorNoDevice;
+  if (kind == MC_ALLOCATES) return megcoreErrorMemoryAllocation;
+  return kind == MC_MAKES_HANDLE ? megcoreErrorResourceLimit : megcoreErrorBackend;
 }
 
 typedef struct {
@@ -100,29 +90,32 @@ typedef struct {
 } verdict;
 
 /* Whatever else is lost, these go on, so that clean-up runs and nobody hangs. */
-static bool outlives_device(mc_fault_kind kind) {
-  return kind >= MC_FAULT_DISPATCH;
+static bool outlives_device(mc_call_kind kind) {
+  return kind >= MC_DISPATCHES;
 }
 
-megcoreStatus_t mc_fail_lost(void) {
-  return mc_fail(megcoreErrorDeviceLost, "injected fault: the device is lost");
+/* Callers take an error from megcoreSynchronize to mean that the work is over. */
+static bool refuses(const mc_fault_rule* hit, mc_call_kind kind) {
+  return !hit->is_async && kind != MC_SYNCHRONIZES && !(hit->loses_device && outlives_device(kind));
 }
 
 /* Sets the thread's text for a refusal. */
-static verdict judge(mc_fault_kind kind, mc_device* device) {
+static verdict judge(mc_call_kind kind, mc_device* device) {
   if (device->is_lost) {
     if (outlives_device(kind)) return (verdict){megcoreErrorDeviceLost, false};
     return (verdict){mc_fail_lost(), true};
   }
   mc_fault_rule rule = {0};
-  if (!count_call(kind, device, &rule)) return (verdict){megcoreSuccess, false};
+  bool loses = false;
+  mc_lock(&mc_faults_lock);
+  const bool is_hit = count_call(&in_force, kind, device, &rule, &loses);
+  hits += is_hit;
+  if (loses) device->is_lost = true;
+  mc_unlock(&mc_faults_lock);
+  if (!is_hit) return (verdict){megcoreSuccess, false};
   const megcoreStatus_t status = status_of(&rule, kind);
-  /* Callers take an error from megcoreSynchronize to mean that the work is over. */
-  if (rule.is_async || kind == MC_FAULT_SYNCHRONIZE ||
-      (rule.loses_device && outlives_device(kind))) {
-    return (verdict){status, false};
-  }
-  return (verdict){mc_fail(status, "injected fault %s:%" PRIu64 "%s", mc_fault_kind_name(rule.kind),
+  if (!refuses(&rule, kind)) return (verdict){status, false};
+  return (verdict){mc_fail(status, "injected fault %s:%" PRIu64 "%s", mc_fault_kinds[rule.kind],
                            rule.calls, rule.loses_device ? ": the device is lost" : ""),
                    true};
 }
@@ -133,79 +126,56 @@ static megcoreStatus_t give_error(void* status, megcoreStatus_t so_far) {
 }
 
 /* Through the queue, so that the work and the events before this point stay good. */
-static void fail_in_turn(mc_queue* queue, megcoreStatus_t status) {
-  if (status == megcoreSuccess || mc_failure_any(&queue->failure)) return;
-  const mc_command command = {.op = MC_OP_CALL, .call = {give_error, (void*)(uintptr_t)status}};
-  if (queue->ops->submit(queue, &command) != megcoreSuccess) {
-    mc_failure_set(queue, queue->completed + 1, mc_fail(status, "injected fault"));
-  }
+static void fail_in_order(mc_queue* queue, megcoreStatus_t status) {
+  if (status == megcoreSuccess || mc_failure_any(&queue->timeline.failure)) return;
+  const mc_command command = {&mc_host_function_operation, .host_function = give_error,
+                              .user = (void*)(uintptr_t)status};
+  if (mc_queue_accept(queue, &command, NULL) != megcoreSuccess)
+    mc_queue_fail_from_now(queue, mc_fail(status, "injected fault"));
 }
 
-megcoreStatus_t mc_fault_at_open(mc_device* device) {
-  if (device->references == 0) device->is_lost = false;
-  return judge(MC_FAULT_OPEN, device).status;
-}
-
-/* MC_FAULT_ANY for a call that is not counted, or is counted by its commands. */
-static mc_fault_kind kind_of_call(const char* call) {
-  static const struct {
-    const char* name;
-    mc_fault_kind kind;
-  } calls[] = {
-      {"megcoreMalloc", MC_FAULT_MALLOC},
-      {"megcoreMallocHost", MC_FAULT_MALLOC},
-      {"megcoreMallocAsync", MC_FAULT_MALLOC},
-      {"megcoreMallocFromPool", MC_FAULT_MALLOC},
-      {"megcoreMallocWithOptions", MC_FAULT_MALLOC},
-      {"megcoreCreateBuffer", MC_FAULT_MALLOC},
-      {"megcoreCreatePhysicalMemory", MC_FAULT_MALLOC},
-      {"megcoreGetWorkspace", MC_FAULT_MALLOC},
-      {"megcorePackArena", MC_FAULT_MALLOC},
-      {"megcoreCreateComputingHandle", MC_FAULT_HANDLE},
-      {"megcoreCreateAsyncComputingHandle", MC_FAULT_HANDLE},
-      {"megcoreCreateComputingHandleWithDispatcher", MC_FAULT_HANDLE},
-      {"megcoreCreateComputingHandleWithNativeQueue", MC_FAULT_HANDLE},
-      {"megcoreAcquireComputingHandle", MC_FAULT_HANDLE},
-      {"megcoreAcquireComputingHandleAsync", MC_FAULT_HANDLE},
-      {"megcoreRecordEvent", MC_FAULT_RECORD},
-      {"megcoreWaitEvent", MC_FAULT_WAIT},
-      {"megcoreSynchronize", MC_FAULT_SYNCHRONIZE},
-  };
-  for (size_t i = 0; i < sizeof calls / sizeof *calls; ++i) {
-    if (strcmp(call, calls[i].name) == 0) return calls[i].kind;
-  }
-  return MC_FAULT_ANY;
-}
-
-megcoreStatus_t mc_fault_at_call(const char* call, mc_device* device, mc_queue* queue) {
-  const mc_fault_kind kind = kind_of_call(call);
-  if (kind == MC_FAULT_ANY) return megcoreSuccess;
-  if (mc_fault_is_queued(kind) && queue->kind == megcoreComputingRecorder) return megcoreSuccess;
+megcoreStatus_t mc_fault_admit_call(mc_call_kind kind, mc_device* device, mc_queue* queue) {
+  if (mc_fault_is_queued(kind) && mc_queue_is_recorder(queue)) return megcoreSuccess;
+  if (kind == MC_OPENS && device->references == 0) device->is_lost = false;
   const verdict found = judge(kind, device);
   if (found.refuses) return found.status;
-  fail_in_turn(queue, found.status);
+  fail_in_order(queue, found.status);
   return megcoreSuccess;
 }
 
-/* Anything that is no copy, fill or host function counts as a kernel. */
-static mc_fault_kind kind_of_command(const mc_command* command) {
-  if (mc_command_is_copy(command)) return MC_FAULT_COPY;
-  if (command->op == MC_OP_FILL) return MC_FAULT_FILL;
-  if (command->op == MC_OP_CALL) return MC_FAULT_DISPATCH;
-  return mc_command_always_runs(command) ? MC_FAULT_ANY : MC_FAULT_KERNEL;
+/* Tries the rules on a copy. If a command would be refused, it and those before it are counted. */
+megcoreStatus_t mc_fault_admit_commands(mc_queue* queue, const mc_command* commands, size_t count) {
+  if (!mc_is_on(MC_FAULTS)) return megcoreSuccess;
+  mc_lock(&mc_faults_lock);
+  mc_fault_rules rules = in_force;
+  mc_unlock(&mc_faults_lock);
+  mc_fault_rule hit = {0};
+  bool loses = queue->device->is_lost;
+  for (size_t i = 0; i < count; ++i) {
+    const mc_call_kind kind = commands[i].operation->traits.kind;
+    if (queue->device->is_lost && !outlives_device(kind)) return mc_fail_lost();
+    if (queue->device->is_lost || !count_call(&rules, kind, queue->device, &hit, &loses)) continue;
+    for (size_t j = 0; refuses(&hit, kind) && j <= i; ++j) {
+      const verdict found = judge(commands[j].operation->traits.kind, queue->device);
+      if (found.refuses)
+        return mc_fail(found.status, "command %zu of %zu: %s", j, count, mc_message());
+    }
+    break;
+  }
+  return megcoreSuccess;
 }
 
-megcoreStatus_t mc_fault_submit(mc_queue* queue, const mc_command* command) {
-  const mc_fault_kind kind = kind_of_command(command);
-  if (kind == MC_FAULT_ANY || queue->kind == megcoreComputingRecorder) {
-    return mc_queue_accept(queue, command);
-  }
+megcoreStatus_t mc_fault_submit(mc_queue* queue, const mc_command* command,
+                                megcoreStatus_t (*submit)(mc_queue*, const mc_command*)) {
+  const mc_call_kind kind = command->operation->traits.kind;
+  /* Records and waits have been counted as calls. */
+  if (kind > MC_DISPATCHES) return submit(queue, command);
   const bool was_lost = queue->device->is_lost;
   const verdict found = judge(kind, queue->device);
   if (found.refuses) return found.status;
   /* A host function is told of a loss that came before it. */
-  if (was_lost) fail_in_turn(queue, found.status);
-  const megcoreStatus_t status = mc_queue_accept(queue, command);
-  if (status == megcoreSuccess && !was_lost) fail_in_turn(queue, found.status);
+  if (was_lost) fail_in_order(queue, found.status);
+  const megcoreStatus_t status = submit(queue, command);
+  if (status == megcoreSuccess && !was_lost) fail_in_order(queue, found.status);
   return status;
 }

@@ -8,25 +8,20 @@
 #include <megcore_error.h>
 
 #include "hal/host/text.h"
-#include "megcore/base/error.h"
 
 enum { MAX_TEXT_LENGTH = 2047 };
 
-static const char* const kind_names[MC_FAULT_ANY + 1] = {
-    "open",     "malloc", "handle", "copy",        "fill", "kernel",
-    "dispatch", "record", "wait",   "synchronize", "any"};
+const char* const mc_fault_kinds[MC_ACTS + 1] = {"open", "malloc",      "handle",   "copy",
+                                                    "fill", "kernel",      "dispatch", "record",
+                                                    "wait", "synchronize", "any"};
 
-const char* mc_fault_kind_name(mc_fault_kind kind) {
-  return kind_names[kind];
-}
-
-static megcoreStatus_t parse_kind(const char* name, mc_fault_kind* kind) {
-  for (*kind = 0; *kind <= MC_FAULT_ANY; ++*kind) {
-    if (strcmp(name, kind_names[*kind]) == 0) return megcoreSuccess;
+static megcoreStatus_t parse_kind(const char* name, mc_call_kind* kind) {
+  for (*kind = 0; *kind <= MC_ACTS; ++*kind) {
+    if (strcmp(name, mc_fault_kinds[*kind]) == 0) return megcoreSuccess;
   }
   mc_set_message("\"%.64s\" is no kind of call; the kinds are", name);
-  for (size_t i = 0; i <= MC_FAULT_ANY; ++i) {
-    mc_set_message("%s%s %s", mc_message(), i == 0 ? "" : ",", kind_names[i]);
+  for (size_t i = 0; i <= MC_ACTS; ++i) {
+    mc_set_message("%s%s %s", mc_message(), i == 0 ? "" : ",", mc_fault_kinds[i]);
   }
   return megcoreErrorInvalidArgument;
 }
@@ -36,10 +31,10 @@ static megcoreStatus_t parse_count(char* text, mc_fault_rule* rule) {
   rule->persists = length > 0 && text[length - 1] == '+';
   if (rule->persists) text[length - 1] = '\0';
   if (mc_parse_number(text, &rule->nth) == NULL && rule->nth > 0) return megcoreSuccess;
-  return mc_fail(megcoreErrorInvalidArgument,
-                 "\"%.64s\" numbers no call; write 1 for the first, or 3+ for the third and all "
-                 "later ones",
-                 text);
+  return mc_invalid(
+      "\"%.64s\" numbers no call; write 1 for the first, or 3+ for the third and all "
+      "later ones",
+      text);
 }
 
 static bool is_backend(const char* name) {
@@ -52,12 +47,10 @@ static bool is_backend(const char* name) {
 
 static megcoreStatus_t parse_device(char* text, mc_fault_rule* rule) {
   const char* name = mc_trim(strsep(&text, ":"));
-  if (!is_backend(name)) {
-    return mc_fail(megcoreErrorInvalidArgument, "there is no backend \"%.64s\"", name);
-  }
+  if (!is_backend(name)) return mc_invalid("there is no backend \"%.64s\"", name);
   uint64_t ordinal = 0;
   if (text != NULL && (mc_parse_number(text, &ordinal) != NULL || ordinal > INT_MAX)) {
-    return mc_fail(megcoreErrorInvalidArgument, "\"%.64s\" is no ordinal", mc_trim(text));
+    return mc_invalid("\"%.64s\" is no ordinal", mc_trim(text));
   }
   snprintf(rule->backend, sizeof rule->backend, "%s", name);
   rule->ordinal = text != NULL ? (int)ordinal : -1;
@@ -68,16 +61,14 @@ static megcoreStatus_t parse_status(const char* text, mc_fault_rule* rule) {
   static const char prefix[] = "megcoreerror";
   for (megcoreStatus_t status = 1; *megcoreGetErrorName(status) != '<'; ++status) {
     char name[64];
-    snprintf(name, sizeof name, "%s", megcoreGetErrorName(status));
-    mc_lower(name);
+    mc_fold(name, sizeof name, megcoreGetErrorName(status));
     if (strncmp(name, prefix, strlen(prefix)) != 0) continue;
     if (strcmp(text, name) == 0 || strcmp(text, name + strlen(prefix)) == 0) {
       rule->status = status;
       return megcoreSuccess;
     }
   }
-  return mc_fail(megcoreErrorInvalidArgument,
-                 "\"%.64s\" is no error; name one, as in megcoreErrorBackend or Backend", text);
+  return mc_invalid("\"%.64s\" is no error; name one, as in megcoreErrorBackend or Backend", text);
 }
 
 static megcoreStatus_t parse_option(char* text, mc_fault_rule* rule) {
@@ -89,21 +80,18 @@ static megcoreStatus_t parse_option(char* text, mc_fault_rule* rule) {
   } else if (text == NULL && strcmp(name, "lose") == 0) {
     rule->loses_device = true;
   } else if (text != NULL || *name != '\0') {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "bad option \"%.64s\"; the options are async, lose, device=NAME and status=NAME",
-                   name);
+    return mc_invalid(
+        "bad option \"%.64s\"; the options are async, lose, device=NAME and status=NAME", name);
   }
   return megcoreSuccess;
 }
 
 static megcoreStatus_t check_options_agree(const mc_fault_rule* rule) {
   if (rule->is_async && !mc_fault_is_queued(rule->kind)) {
-    return mc_fail(megcoreErrorInvalidArgument, "%s queues no work, so it cannot be async",
-                   kind_names[rule->kind]);
+    return mc_invalid("%s queues no work, so it cannot be async", mc_fault_kinds[rule->kind]);
   }
   if (rule->loses_device && rule->status != megcoreSuccess) {
-    return mc_fail(megcoreErrorInvalidArgument,
-                   "lose takes no status: it gives megcoreErrorDeviceLost");
+    return mc_invalid("lose takes no status: it gives megcoreErrorDeviceLost");
   }
   return megcoreSuccess;
 }
@@ -119,22 +107,18 @@ static megcoreStatus_t parse_rule(char* text, mc_fault_rule* rule) {
 
 megcoreStatus_t mc_fault_rules_parse(const char* text, mc_fault_rules* parsed) {
   char copy[MAX_TEXT_LENGTH + 1];
-  const size_t length = strnlen(text, sizeof copy);
-  if (length > MAX_TEXT_LENGTH) {
-    return mc_fail(megcoreErrorInvalidArgument, "the rules have at most %d characters",
-                   MAX_TEXT_LENGTH);
+  if (strnlen(text, sizeof copy) > MAX_TEXT_LENGTH) {
+    return mc_invalid("the rules have at most %d characters", MAX_TEXT_LENGTH);
   }
-  memcpy(copy, text, length + 1);
-  mc_lower(copy);
+  char* rest = mc_fold(copy, sizeof copy, text);
   parsed->count = 0;
   uint64_t is_on = 1;
-  if (mc_parse_switch(copy, &is_on) == NULL && !is_on) return megcoreSuccess;
-  for (char* rest = copy; rest != NULL;) {
+  if (mc_parse_switch(rest, &is_on) == NULL && !is_on) return megcoreSuccess;
+  while (rest != NULL) {
     char* rule = mc_trim(strsep(&rest, ";"));
     if (*rule == '\0') continue;
     if (parsed->count == MC_MAX_FAULT_RULES) {
-      return mc_fail(megcoreErrorInvalidArgument, "there are more than %d rules",
-                     MC_MAX_FAULT_RULES);
+      return mc_invalid("there are more than %d rules", MC_MAX_FAULT_RULES);
     }
     const megcoreStatus_t status = parse_rule(rule, &parsed->rules[parsed->count++]);
     if (status != megcoreSuccess) return status;

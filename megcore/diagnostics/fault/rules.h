@@ -1,32 +1,17 @@
 /* The text of MEGCORE_FAULT and megcoreSetFaults. */
-#ifndef MEGCORE_DIAGNOSTICS_FAULT_RULES_H_
-#define MEGCORE_DIAGNOSTICS_FAULT_RULES_H_
+#pragma once
 
+#include "megcore/base/hooks.h"
 #include "megcore/device/backend.h"
 
-typedef enum {
-  MC_FAULT_OPEN,
-  MC_FAULT_MALLOC,
-  MC_FAULT_HANDLE,
-  /* These put work on a handle, so they can fail asynchronously. */
-  MC_FAULT_COPY,
-  MC_FAULT_FILL,
-  MC_FAULT_KERNEL,
-  MC_FAULT_DISPATCH,
-  MC_FAULT_RECORD,
-  MC_FAULT_WAIT,
-  MC_FAULT_SYNCHRONIZE,
-  MC_FAULT_ANY,
-} mc_fault_kind;
-
-static inline bool mc_fault_is_queued(mc_fault_kind kind) {
-  return kind >= MC_FAULT_COPY;
+static inline bool mc_fault_is_queued(mc_call_kind kind) {
+  return kind >= MC_COPIES;
 }
 
-const char* mc_fault_kind_name(mc_fault_kind kind);
+extern const char* const mc_fault_kinds[MC_ACTS + 1];
 
 typedef struct {
-  mc_fault_kind kind;
+  mc_call_kind kind; /* MC_ACTS for any */
   uint64_t nth;
   bool persists;
   bool is_async;
@@ -46,5 +31,3 @@ typedef struct {
 
 /* May load the installed plugins, to check a backend's name. */
 megcoreStatus_t mc_fault_rules_parse(const char* text, mc_fault_rules* parsed);
-
-#endif

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "hal/host/alloc.h"
-
 size_t mc_intervals_search(const mc_intervals* intervals, uintptr_t address) {
   size_t low = 0;
   /* Without a branch on the comparison, which cannot be predicted. */
@@ -23,10 +21,9 @@ static bool reserve(mc_intervals* intervals, size_t count) {
   if (count <= intervals->capacity) return true;
   const uint32_t capacity = intervals->capacity == 0 ? 2 : 4 * intervals->capacity;
   if (capacity > MC_MAX_INTERVALS) return false;
-  mc_interval* items = mc_alloc_aligned(sizeof(void*), capacity * sizeof *items);
+  mc_interval* items =
+      mc_grow(intervals->items, intervals->count * sizeof *items, capacity * sizeof *items);
   if (items == NULL) return false;
-  if (intervals->count > 0) memcpy(items, intervals->items, intervals->count * sizeof *items);
-  mc_free(intervals->items);
   intervals->items = items;
   intervals->capacity = capacity;
   return true;

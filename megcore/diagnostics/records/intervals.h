@@ -1,8 +1,7 @@
 /* Disjoint ranges of bytes in address order, each with the latest work that touched it. */
-#ifndef MEGCORE_DIAGNOSTICS_RECORDS_INTERVALS_H_
-#define MEGCORE_DIAGNOSTICS_RECORDS_INTERVALS_H_
+#pragma once
 
-#include "megcore/diagnostics/records/site.h"
+#include "megcore/diagnostics/records/state.h"
 
 /* Inserting moves those behind, and twice this many would take a command past a microsecond. */
 enum { MC_MAX_INTERVALS = 512 };
@@ -35,5 +34,3 @@ bool mc_intervals_put(mc_intervals* intervals, mc_interval added);
 void mc_intervals_forget(mc_intervals* intervals, uint64_t tick, size_t limit);
 
 void mc_intervals_clear(mc_intervals* intervals);
-
-#endif

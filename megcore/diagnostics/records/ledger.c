@@ -1,18 +1,19 @@
 #include "megcore/diagnostics/records/ledger.h"
 
-#include "hal/host/alloc.h"
-#include "megcore/queue/queue.h"
+#include "megcore/base/shortcut.h"
 
 /* About 3 MiB. */
 enum { FREED_BLOCKS_KEPT = 16384 };
 
+mc_mutex mc_observers_lock;
 static mc_index blocks;
-static uint64_t serials;
+uint64_t mc_ledger_serials;
 static mc_list freed; /* oldest first */
 static size_t freed_count;
 
-mc_origin mc_origin_here(mc_queue* queue) {
-  return (mc_origin){mc_call_frame.site, queue, queue != NULL ? queue->observed.number : 0};
+mc_origin mc_origin_here(mc_timeline* timeline) {
+  return (mc_origin){mc_call_frame.site, timeline,
+                     timeline != NULL ? timeline->observed->number : 0};
 }
 
 mc_ledger_block* mc_ledger_next(uintptr_t address) {
@@ -41,7 +42,7 @@ mc_ledger_block* mc_ledger_add(mc_device* device, mc_region_kind kind, const voi
   if (block == NULL) return NULL;
   block->from = from;
   block->to = from + size;
-  block->serial = ++serials;
+  block->serial = ++mc_ledger_serials;
   block->kind = kind;
   block->device = device;
   mc_index_insert(&blocks, &block->node, from, size);
@@ -68,10 +69,8 @@ void mc_ledger_release(const void* address, size_t size) {
   }
 }
 
-uint64_t mc_ledger_serials(void) {
-  return serials;
-}
-
-void mc_ledger_clear(void) {
-  while (blocks.root != NULL) mc_ledger_remove(mc_ledger_next(0));
+void mc_observers_switch(unsigned observer, bool on) {
+  mc_assert_held(&mc_observers_lock);
+  mc_diagnostic_switch(observer, on);
+  while (!mc_is_on(MC_OBSERVERS) && blocks.root != NULL) mc_ledger_remove(mc_ledger_next(0));
 }

@@ -1,20 +1,18 @@
 /* The allocations that were made while anyone observed, and the latest that were freed, by address.
  * Everything here is under the observers' lock. */
-#ifndef MEGCORE_DIAGNOSTICS_RECORDS_LEDGER_H_
-#define MEGCORE_DIAGNOSTICS_RECORDS_LEDGER_H_
+#pragma once
 
 #include "megcore/diagnostics/records/shadow.h"
-#include "megcore/diagnostics/records/site.h"
 #include "megcore/memory/region/region.h"
 
 /* A call, and the queue that it named. */
 typedef struct {
   mc_call_site site;
-  struct mc_queue* queue; /* may be null */
-  uint64_t number;        /* the queue's at the time */
+  mc_timeline* timeline; /* may be null */
+  uint64_t number;       /* the queue's at the time */
 } mc_origin;
 
-mc_origin mc_origin_here(struct mc_queue* queue);
+mc_origin mc_origin_here(mc_timeline* timeline);
 
 typedef enum {
   MC_LEDGER_LIVE,
@@ -47,10 +45,9 @@ mc_ledger_block* mc_ledger_add(struct mc_device* device, mc_region_kind kind, co
 mc_ledger_block* mc_ledger_retire(const void* address);
 void mc_ledger_release(const void* address, size_t size);
 void mc_ledger_remove(mc_ledger_block* block);
-void mc_ledger_clear(void);
 
 /* The latest serial number. */
-uint64_t mc_ledger_serials(void);
+extern uint64_t mc_ledger_serials;
 
 /* The first block that ends after `address`, or null. */
 mc_ledger_block* mc_ledger_next(uintptr_t address);
@@ -59,5 +56,3 @@ static inline mc_ledger_block* mc_ledger_find(uintptr_t address) {
   mc_ledger_block* block = mc_ledger_next(address);
   return block != NULL && block->from <= address ? block : NULL;
 }
-
-#endif

@@ -1,8 +1,5 @@
 #include "megcore/diagnostics/records/order.h"
 
-#include "hal/host/alloc.h"
-#include "megcore/base/numbers.h"
-
 enum { MAX_LINKS = 256 };
 
 typedef struct {
@@ -46,6 +43,7 @@ static size_t count_of(const mc_clock* clock) {
 }
 
 uint64_t mc_order_tick(mc_strand* strand) {
+  mc_assert_held(&mc_observers_lock);
   if (strand->tick <= mc_max(strand->closed, horizon)) strand->tick = ++ticks;
   return strand->tick;
 }
@@ -78,6 +76,7 @@ static uint64_t waited_for(const mc_strand* waiter, const mc_strand* other) {
 }
 
 uint64_t mc_order_known(const mc_strand* waiter, const mc_strand* other) {
+  mc_assert_held(&mc_observers_lock);
   return mc_max(waited_for(waiter, other), mc_max(other->presumed, horizon));
 }
 
@@ -177,6 +176,7 @@ static bool follows(const mc_strand* waiter, const mc_point* point) {
 }
 
 void mc_order_wait(mc_strand* waiter, const mc_point* point) {
+  mc_assert_held(&mc_observers_lock);
   if (point->strand == NULL || (waiter != NULL && follows(waiter, point))) return;
   mc_clock* merged = waiter != NULL ? merge(waiter, point) : NULL;
   if (merged == NULL) {

@@ -8,8 +8,7 @@
  * waiter is a strand, null stands for the host.
  *
  * Short of memory or room, this assumes more order than there is, and never less. */
-#ifndef MEGCORE_DIAGNOSTICS_RECORDS_ORDER_H_
-#define MEGCORE_DIAGNOSTICS_RECORDS_ORDER_H_
+#pragma once
 
 #include <megcore_stream_types.h>
 
@@ -56,5 +55,3 @@ void mc_order_end_waits(const mc_point* point,
 
 /* Takes in the waits that have ended. False if the strand is behind one that is open. */
 bool mc_order_settle(mc_strand* strand);
-
-#endif

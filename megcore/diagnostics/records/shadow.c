@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "hal/host/alloc.h"
 #include "megcore/diagnostics/records/order.h"
-#include "megcore/queue/queue.h"
 
 enum { MAX_PATTERNS = 64 };
 
@@ -17,7 +15,7 @@ typedef struct {
  * earlier one races with that too. */
 typedef struct mc_trail {
   struct mc_trail* next;
-  mc_queue* queue;
+  mc_timeline* timeline;
   uint64_t latest; /* tick */
   mc_intervals intervals;
   pattern* patterns; /* those with gaps, as a ring */
@@ -26,9 +24,9 @@ typedef struct mc_trail {
   uint32_t oldest_pattern;
 } mc_trail;
 
-static uint64_t known(const mc_queue* queue, const mc_trail* trail) {
-  return mc_order_known(queue != NULL ? &queue->observed.strand : NULL,
-                        &trail->queue->observed.strand);
+static uint64_t known(const mc_timeline* timeline, const mc_trail* trail) {
+  return mc_order_known(timeline != NULL ? &timeline->observed->strand : NULL,
+                        &trail->timeline->observed->strand);
 }
 
 static void remove_trail(mc_trail** link) {
@@ -61,17 +59,17 @@ static bool search_trail(const mc_trail* trail, uint64_t ordered, const mc_shape
   return false;
 }
 
-static bool search_trails(mc_trail** link, const mc_queue* queue, const mc_shape* shape,
+static bool search_trails(mc_trail** link, const mc_timeline* timeline, const mc_shape* shape,
                           mc_conflict* conflict) {
   while (*link != NULL) {
     mc_trail* trail = *link;
-    if (trail->queue != queue && trail->latest <= known(NULL, trail)) {
+    if (trail->latest <= known(NULL, trail) && trail->timeline != timeline) {
       remove_trail(link);
       continue;
     }
-    const uint64_t ordered = known(queue, trail);
+    const uint64_t ordered = known(timeline, trail);
     if (trail->latest > ordered && search_trail(trail, ordered, shape, conflict)) {
-      conflict->queue = trail->queue;
+      conflict->timeline = trail->timeline;
       return true;
     }
     link = &trail->next;
@@ -79,10 +77,10 @@ static bool search_trails(mc_trail** link, const mc_queue* queue, const mc_shape
   return false;
 }
 
-bool mc_shadow_find_race(mc_shadow* shadow, const mc_queue* queue, const mc_shape* shape,
+bool mc_shadow_find_race(mc_shadow* shadow, const mc_timeline* timeline, const mc_shape* shape,
                          bool writes, mc_conflict* conflict) {
-  const bool with_write = search_trails(&shadow->trails[1], queue, shape, conflict);
-  if (!with_write && !(writes && search_trails(&shadow->trails[0], queue, shape, conflict))) {
+  const bool with_write = search_trails(&shadow->trails[1], timeline, shape, conflict);
+  if (!with_write && !(writes && search_trails(&shadow->trails[0], timeline, shape, conflict))) {
     return false;
   }
   conflict->writes = with_write;
@@ -92,13 +90,13 @@ bool mc_shadow_find_race(mc_shadow* shadow, const mc_queue* queue, const mc_shap
   return true;
 }
 
-static mc_trail* trail_of(mc_trail** list, mc_queue* queue) {
+static mc_trail* trail_of(mc_trail** list, mc_timeline* timeline) {
   mc_trail* trail = *list;
-  while (trail != NULL && trail->queue != queue) trail = trail->next;
+  while (trail != NULL && trail->timeline != timeline) trail = trail->next;
   if (trail != NULL) return trail;
   trail = mc_alloc(sizeof *trail);
   if (trail == NULL) return NULL;
-  trail->queue = queue;
+  trail->timeline = timeline;
   trail->next = *list;
   return *list = trail;
 }
@@ -115,11 +113,10 @@ static void make_room(mc_trail* trail) {
 
 static void grow_patterns(mc_trail* trail) {
   const uint32_t capacity = trail->pattern_capacity == 0 ? 1 : 4 * trail->pattern_capacity;
-  pattern* grown = capacity <= MAX_PATTERNS ? mc_alloc(capacity * sizeof *grown) : NULL;
+  if (capacity > MAX_PATTERNS) return;
+  pattern* grown =
+      mc_grow(trail->patterns, trail->pattern_count * sizeof *grown, capacity * sizeof *grown);
   if (grown == NULL) return;
-  if (trail->pattern_count > 0)
-    memcpy(grown, trail->patterns, trail->pattern_count * sizeof *grown);
-  mc_free(trail->patterns);
   trail->patterns = grown;
   trail->pattern_capacity = capacity;
 }
@@ -137,9 +134,9 @@ static pattern* place_for(mc_trail* trail, const mc_shape* shape) {
   return &trail->patterns[trail->oldest_pattern++ % trail->pattern_count];
 }
 
-void mc_shadow_add(mc_shadow* shadow, mc_queue* queue, const mc_shape* shape, bool writes,
+void mc_shadow_add(mc_shadow* shadow, mc_timeline* timeline, const mc_shape* shape, bool writes,
                    mc_witness by) {
-  mc_trail* trail = trail_of(&shadow->trails[writes], queue);
+  mc_trail* trail = trail_of(&shadow->trails[writes], timeline);
   if (trail == NULL) return;
   if (trail->latest <= known(NULL, trail)) {
     trail->intervals.count = trail->pattern_count = trail->oldest_pattern = 0;
@@ -156,11 +153,11 @@ void mc_shadow_add(mc_shadow* shadow, mc_queue* queue, const mc_shape* shape, bo
   }
 }
 
-void mc_shadow_forget(mc_shadow* shadow, const mc_queue* queue) {
+void mc_shadow_forget(mc_shadow* shadow, const mc_timeline* timeline) {
   for (size_t writes = 0; writes < 2; ++writes) {
     for (mc_trail** link = &shadow->trails[writes]; *link != NULL;) {
       mc_trail* trail = *link;
-      const uint64_t ordered = known(queue, trail);
+      const uint64_t ordered = known(timeline, trail);
       if (trail->latest <= ordered) {
         remove_trail(link);
         continue;

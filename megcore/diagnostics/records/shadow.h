@@ -2,13 +2,10 @@
  * and the bytes that have ever been written. Zeroed, it knows of none. Under the observers' lock.
  *
  * Its size is bounded. Past a bound, or short of host memory, it errs on the side of silence. */
-#ifndef MEGCORE_DIAGNOSTICS_RECORDS_SHADOW_H_
-#define MEGCORE_DIAGNOSTICS_RECORDS_SHADOW_H_
+#pragma once
 
 #include "megcore/diagnostics/records/intervals.h"
 #include "megcore/diagnostics/records/shape.h"
-
-struct mc_queue;
 
 typedef struct {
   struct mc_trail* trails[2]; /* of reads and of writes; one for each queue */
@@ -19,7 +16,7 @@ typedef struct {
 
 /* Earlier work that shares bytes with new work, within these bounds. */
 typedef struct {
-  struct mc_queue* queue;
+  mc_timeline* timeline;
   mc_call_site site;
   bool writes;
   bool has_gaps;
@@ -28,14 +25,14 @@ typedef struct {
 } mc_conflict;
 
 /* Looks for one that the queue's next work would race with. */
-bool mc_shadow_find_race(mc_shadow* shadow, const struct mc_queue* queue, const mc_shape* shape,
+bool mc_shadow_find_race(mc_shadow* shadow, const mc_timeline* timeline, const mc_shape* shape,
                          bool writes, mc_conflict* conflict);
 
-void mc_shadow_add(mc_shadow* shadow, struct mc_queue* queue, const mc_shape* shape, bool writes,
+void mc_shadow_add(mc_shadow* shadow, mc_timeline* timeline, const mc_shape* shape, bool writes,
                    mc_witness by);
 
 /* Drops the work that the queue's next work comes after. */
-void mc_shadow_forget(mc_shadow* shadow, const struct mc_queue* queue);
+void mc_shadow_forget(mc_shadow* shadow, const mc_timeline* timeline);
 
 /* Looks for bytes of the shape that were never written, and gives their bounds. */
 bool mc_shadow_find_unwritten(const mc_shadow* shadow, const mc_shape* shape, uintptr_t* from,
@@ -43,5 +40,3 @@ bool mc_shadow_find_unwritten(const mc_shadow* shadow, const mc_shape* shape, ui
 void mc_shadow_mark_written(mc_shadow* shadow, const mc_shape* shape);
 
 void mc_shadow_clear(mc_shadow* shadow);
-
-#endif

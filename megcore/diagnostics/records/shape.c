@@ -21,18 +21,11 @@ static void close_gaps(mc_lattice* lattice) {
   for (size_t i = 0; i < lattice->rank; ++i) lattice->axes[i] = lattice->axes[i + closed];
 }
 
-void mc_shape_set_strided(mc_shape* shape, const void* first_run, const mc_layout* layout,
-                          bool is_dst) {
-  mc_shape_set_flat(shape, (uintptr_t)first_run, (uintptr_t)first_run + layout->run);
+void mc_shape_set_gaps(mc_shape* shape, const mc_layout* layout, bool is_dst) {
+  shape->lattice.run = layout->run;
   for (const mc_axis* axis = layout->axes; axis < layout->axes + layout->rank; ++axis) {
     const ptrdiff_t stride = is_dst ? axis->dst_stride : axis->src_stride;
-    const size_t step = stride < 0 ? -(size_t)stride : (size_t)stride;
-    if (stride < 0) {
-      shape->from -= step * (axis->count - 1);
-    } else {
-      shape->to += step * (axis->count - 1);
-    }
-    add_axis(&shape->lattice, axis->count, step);
+    add_axis(&shape->lattice, axis->count, stride < 0 ? -(size_t)stride : (size_t)stride);
   }
   close_gaps(&shape->lattice);
 }

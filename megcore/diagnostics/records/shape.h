@@ -1,6 +1,5 @@
 /* The bytes that one side of a command touches. */
-#ifndef MEGCORE_DIAGNOSTICS_RECORDS_SHAPE_H_
-#define MEGCORE_DIAGNOSTICS_RECORDS_SHAPE_H_
+#pragma once
 
 #include <stdint.h>
 
@@ -24,14 +23,11 @@ static inline bool mc_shape_is_flat(const mc_shape* shape) {
   return shape->lattice.rank == 0;
 }
 
-/* `first_run` is the address of that side of the layout, which is in normal form. */
-void mc_shape_set_strided(mc_shape* shape, const void* first_run, const mc_layout* layout,
-                          bool is_dst);
+/* For a flat shape that spans one side of the layout, which is in normal form. */
+void mc_shape_set_gaps(mc_shape* shape, const mc_layout* layout, bool is_dst);
 
 bool mc_shapes_equal(const mc_shape* a, const mc_shape* b);
 
 /* Whether they are known to share a byte. */
 bool mc_shapes_meet(const mc_shape* a, const mc_shape* b);
 bool mc_shape_meets(const mc_shape* shape, uintptr_t from, uintptr_t to);
-
-#endif

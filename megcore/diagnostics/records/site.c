@@ -1,4 +1,4 @@
-#include "megcore/diagnostics/records/site.h"
+/* Where in the program a call was made. */
 
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "megcore/diagnostics/observe.h"
+#include "megcore/diagnostics/records/state.h"
 
 enum { CACHED_NAMES = 251, PATH_BYTES = 128 };
 
@@ -39,16 +39,16 @@ static mc_code_name look_up(const void* address) {
 
 mc_code_name mc_name_code(const void* address) {
   const size_t slot = (uintptr_t)address % CACHED_NAMES;
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   const bool known = cache[slot].address == address;
   mc_code_name name = cache[slot].name;
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   if (known) return name;
   name = look_up(address);
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   cache[slot].address = address;
   cache[slot].name = name;
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   return name;
 }
 

@@ -1,15 +1,13 @@
-/* What the observers keep inside queues, devices and events. It is under the observers' lock. */
-#ifndef MEGCORE_DIAGNOSTICS_RECORDS_STATE_H_
-#define MEGCORE_DIAGNOSTICS_RECORDS_STATE_H_
-
-#include <stdatomic.h>
-#include <stdbool.h>
+/* The lock of the checker and the tracer, and what they keep with timelines and events. */
+#pragma once
 
 #include <megcore_diagnostics.h>
 
+#include "megcore/timeline/event.h"
+
 enum { MC_LABEL_SIZE = MEGCORE_MAX_LABEL_BYTES + 1 };
 
-/* A queue in the checker's order; see check/order.h. Like the queue's sequence numbers, its ticks
+/* A queue in the checker's order; see order.h. Like the queue's sequence numbers, its ticks
  * carry on when the struct is recycled. */
 typedef struct mc_strand {
   uint64_t tick;          /* of its latest work */
@@ -26,41 +24,61 @@ typedef struct {
   struct mc_clock* clock; /* a reference */
 } mc_point;
 
-/* A queue in the timeline; see trace/timeline.h. */
+/* A queue in the timeline; see trace/trace.h. */
 typedef struct mc_track {
-  struct mc_slice* first; /* those not yet written, oldest first */
-  struct mc_slice* last;
+  mc_list slices; /* those not yet written, oldest first */
   size_t pending;
   struct mc_slice* latest; /* a reference, kept after it is written: arrows start here */
-  struct mc_track* next_busy;
-  int64_t end;    /* of the latest slice that was written */
-  int64_t skew;   /* added to the device's times */
-  uint64_t named; /* the number of the trace that has its name */
+  mc_link link;            /* among those that have any */
+  int64_t end;             /* of the latest slice that was written */
+  int64_t skew;            /* added to the device's times */
+  uint64_t named;          /* the number of the trace that has its name */
 } mc_track;
 
-typedef struct {
+typedef struct mc_observed_timeline {
   uint64_t number; /* counts the queues of the process, from 1 */
   struct mc_device* device;
   char label[MC_LABEL_SIZE];
   mc_strand strand;
   mc_track track;
-} mc_observed_queue;
+} mc_observed_timeline;
 
-typedef struct {
-  /* Set without the lock, whether or not anyone observes, and cleared when the device opens. */
-  _Atomic bool has_native_writers; /* the program may write its memory through the vendor's API */
-  _Atomic bool has_native_queues;  /* and order its queues that way */
-  uint64_t named;
-} mc_observed_device;
-
-static inline void mc_observed_device_expose(mc_observed_device* device) {
-  device->has_native_writers = device->has_native_queues = true;
-}
-
-/* What an event stands for. Zeroed if nobody observed its recording. */
-typedef struct {
+/* What an event stands for, if its recording was observed. */
+typedef struct mc_observed_event {
   mc_point point;
   struct mc_slice* slice; /* a reference */
 } mc_observed_event;
 
-#endif
+/* It guards all of this folder. It nests inside the locks of pools, queues and devices, and under
+ * it nothing waits or calls a backend or the dynamic loader. */
+extern MC_HIDDEN mc_mutex mc_observers_lock;
+
+/* Turns MC_CHECKER or a trace on or off. */
+void mc_observers_switch(unsigned observer, bool on);
+
+typedef struct {
+  const char* call;   /* "megcoreMemcpy"; null on a thread that has made none */
+  const void* caller; /* its return address */
+} mc_call_site;
+
+typedef struct {
+  mc_call_site site;
+  int64_t began; /* only while a timeline is written */
+} mc_frame;
+
+/* The thread's latest public call that was observed. */
+extern MC_THREAD_LOCAL mc_frame mc_call_frame;
+
+static inline const char* mc_site_call(mc_call_site site) {
+  return site.call != NULL ? site.call : "a call";
+}
+
+typedef struct {
+  char symbol[96]; /* empty unless the dynamic loader knows one */
+  char text[256];  /* "/bin/train+0x1a2b (step)", where the offset is what addr2line takes */
+} mc_code_name;
+
+/* These take the loader's lock and the observers'. */
+mc_code_name mc_name_code(const void* address);
+mc_code_name mc_name_caller(mc_call_site site);
+

@@ -11,12 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/text.h"
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
-#include "megcore/base/numbers.h"
-#include "megcore/observe/observe.h"
+#include "megcore/diagnostics/records/state.h"
 
 enum {
   BLOCK_BYTES = 64 << 10,
@@ -28,7 +24,7 @@ enum {
 
 /* Whole records. */
 typedef struct block {
-  struct block* next;
+  mc_link link;
   size_t used;
   char bytes[BLOCK_BYTES + TRAILER_BYTES];
 } block;
@@ -41,25 +37,22 @@ struct mc_trace_file {
   pthread_t writer;
 
   /* Under the observers' lock. */
-  mc_trace_file* older;
+  mc_link link;
   int descriptor;
-  block* first;
-  block* last;
+  mc_list waiting; /* blocks */
   size_t used;
   char record[MC_TRACE_RECORD_BYTES];
 
   /* The writer's. */
-  _Atomic(block*) taken;
   off_t length; /* without the trailer */
   int error;
-
   _Atomic(const char*) cause; /* why the trace ends early */
   _Atomic uint32_t blocks, wakes;
   _Atomic bool has_begun, has_advanced, is_ending, has_ended;
 };
 
 /* Newest first, with those that are still being finished or stay locked. */
-static mc_trace_file* files;
+static mc_list files;
 
 static bool is_regular(const mc_trace_file* file) {
   return S_ISREG(file->identity.st_mode);
@@ -114,13 +107,12 @@ static void write_block(mc_trace_file* file, block* next) {
 }
 
 static void write_pending(mc_trace_file* file) {
-  mc_observers_lock();
-  file->taken = file->first;
-  file->first = file->last = NULL;
-  mc_observers_unlock();
-  for (block* next; (next = file->taken) != NULL; --file->blocks) {
+  /* No more than are there now, so that a trickle of records is not written one by one. */
+  for (uint32_t left = file->blocks; left > 0; --left, --file->blocks) {
+    mc_lock(&mc_observers_lock);
+    block* next = (block*)mc_list_pop(&file->waiting);
+    mc_unlock(&mc_observers_lock);
     if (file->error == 0) write_block(file, next);
-    file->taken = next->next;
     mc_free(next);
   }
   if (file->error != 0) end_early(file, strerror(file->error));
@@ -133,14 +125,15 @@ typedef struct {
 
 static elders find_elders(const mc_trace_file* file) {
   elders found = {0};
-  mc_observers_lock();
-  for (const mc_trace_file* each = file->older; each != NULL; each = each->older) {
+  mc_lock(&mc_observers_lock);
+  for (const mc_link* link = file->link.next; link != NULL; link = link->next) {
+    const mc_trace_file* each = MC_CONTAINER(link, mc_trace_file, link);
     if (each->descriptor < 0 || !is_same(&each->identity, &file->identity)) continue;
     found.hold = true;
     found.write |= !each->has_ended;
     found.clash |= !each->is_ending && each->trailer != file->trailer;
   }
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   /* Anyone may write to /dev/null or a terminal. */
   return S_ISCHR(file->identity.st_mode) ? (elders){0} : found;
 }
@@ -149,9 +142,9 @@ static elders find_elders(const mc_trace_file* file) {
 static int let_go(mc_trace_file* file) {
   const int descriptor = file->descriptor;
   flock(descriptor, LOCK_UN);
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   file->descriptor = -1;
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   return close(descriptor) == 0 ? 0 : errno;
 }
 
@@ -181,8 +174,7 @@ static void wake_writer(mc_trace_file* file) {
   mc_futex_wake(&file->wakes, 1);
 }
 
-/* False if the writer is stuck. Counts naps, so that time spent suspended is not held against it.
- */
+/* False if the writer is stuck. Counts naps, so that time spent suspended does not count. */
 static bool wait_for(mc_trace_file* file, const _Atomic bool* flag) {
   for (int naps = 0; !*flag && naps < PATIENCE_MS; ++naps) {
     usleep(1000);
@@ -214,9 +206,9 @@ static const char* claim(mc_trace_file* file) {
   if (descriptor < 0) return strerror(errno);
   fcntl(descriptor, F_SETFL, 0);
   fstat(descriptor, &file->identity);
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   file->descriptor = descriptor;
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   if (S_ISCHR(file->identity.st_mode)) return NULL;
   /* Taken exclusively but held shared, so that our next trace can join before this one lets go. */
   const elders older = find_elders(file);
@@ -245,61 +237,48 @@ static const char* claim_beside(mc_trace_file* file) {
 static megcoreStatus_t start(mc_trace_file* file, const char* pattern, bool is_inherited) {
   const char* cause = expand(pattern, file->path) ? claim(file) : strerror(ENAMETOOLONG);
   if (cause == in_use && is_inherited) cause = claim_beside(file);
-  if (cause != NULL) {
-    return mc_fail(megcoreErrorInvalidArgument, "cannot open \"%.512s\" for the trace: %s", pattern,
-                   cause);
-  }
+  if (cause != NULL) return mc_invalid("cannot open \"%.512s\" for the trace: %s", pattern, cause);
   file->stays_locked = is_inherited && is_regular(file);
-  const int error = mc_thread_start(&file->writer, "megcore-trace", run_writer, file);
-  if (error != 0) {
+  const megcoreStatus_t status = mc_spawn("megcore-trace", run_writer, file, &file->writer);
+  if (status != megcoreSuccess) {
     let_go(file);
-    return mc_fail(megcoreErrorResourceLimit, "cannot start the trace's thread: %s",
-                   strerror(error));
+    return status;
   }
   /* So that even an immediate crash leaves a trace that opens. */
   if (is_regular(file) && !find_elders(file).write) wait_for(file, &file->has_begun);
   return megcoreSuccess;
 }
 
-static void free_blocks(block* first) {
-  for (block* next; first != NULL; first = next) {
-    next = first->next;
-    mc_free(first);
-  }
-}
-
-/* With the lock held. */
 static void discard(mc_trace_file* file) {
-  mc_trace_file** link = &files;
-  while (*link != file) link = &(*link)->older;
-  *link = file->older;
-  free_blocks(file->first);
-  free_blocks(file->taken);
+  mc_assert_held(&mc_observers_lock);
+  mc_list_remove(&files, &file->link);
+  while (file->waiting.first != NULL) mc_free(mc_list_pop(&file->waiting));
   mc_free(file);
 }
 
 megcoreStatus_t mc_trace_file_open(const char* path, bool is_inherited, const char* header,
                                    const char* trailer, mc_trace_file** opened) {
   mc_trace_file* file = mc_alloc(sizeof *file);
-  if (file == NULL || (file->first = file->last = mc_alloc(sizeof(block))) == NULL) {
+  block* first = file != NULL ? mc_alloc(sizeof *first) : NULL;
+  if (first == NULL) {
     mc_free(file);
     return mc_fail_host_memory();
   }
-  file->first->used = (size_t)snprintf(file->first->bytes, BLOCK_BYTES, "%s", header);
+  first->used = (size_t)snprintf(first->bytes, BLOCK_BYTES, "%s", header);
+  mc_list_append(&file->waiting, &first->link);
   file->blocks = 1;
   file->trailer = trailer;
   file->descriptor = -1;
-  mc_observers_lock();
-  file->older = files;
-  files = file;
-  mc_observers_unlock();
+  mc_lock(&mc_observers_lock);
+  mc_list_prepend(&files, &file->link);
+  mc_unlock(&mc_observers_lock);
   const megcoreStatus_t status = start(file, path, is_inherited);
   if (status == megcoreSuccess) {
     *opened = file;
   } else {
-    mc_observers_lock();
+    mc_lock(&mc_observers_lock);
     discard(file);
-    mc_observers_unlock();
+    mc_unlock(&mc_observers_lock);
   }
   return status;
 }
@@ -329,25 +308,25 @@ void mc_trace_escape(mc_trace_file* file, const char* text) {
   }
 }
 
-static bool add_block(mc_trace_file* file) {
+static block* add_block(mc_trace_file* file) {
   const bool is_full = file->blocks >= MOST_BLOCKS;
   block* added = is_full ? NULL : mc_alloc(sizeof *added);
   if (added == NULL) {
     end_early(file, is_full ? "256 MiB are waiting to be written" : strerror(ENOMEM));
-    return false;
+    return NULL;
   }
   ++file->blocks;
-  if (file->last != NULL) wake_writer(file);
-  *(file->last != NULL ? &file->last->next : &file->first) = added;
-  file->last = added;
-  return true;
+  if (file->waiting.first != NULL) wake_writer(file);
+  mc_list_append(&file->waiting, &added->link);
+  return added;
 }
 
 void mc_trace_end_record(mc_trace_file* file) {
-  const bool fits = file->last != NULL && file->last->used + file->used <= BLOCK_BYTES;
-  if (file->cause == NULL && (fits || add_block(file))) {
-    memcpy(file->last->bytes + file->last->used, file->record, file->used);
-    file->last->used += file->used;
+  block* last = (block*)mc_list_last(&file->waiting);
+  const bool fits = last != NULL && last->used + file->used <= BLOCK_BYTES;
+  if (file->cause == NULL && (fits || (last = add_block(file)) != NULL)) {
+    memcpy(last->bytes + last->used, file->record, file->used);
+    last->used += file->used;
   }
   file->used = 0;
 }
@@ -367,15 +346,15 @@ megcoreStatus_t mc_trace_file_close(mc_trace_file* file) {
       file->cause == NULL ? megcoreSuccess
                           : mc_fail(megcoreErrorResourceLimit,
                                     "the trace \"%.512s\" ends early: %s", file->path, file->cause);
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   if (has_ended && !file->stays_locked) discard(file);
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   return status;
 }
 
 void mc_trace_files_abandon(void) {
-  while (files != NULL) {
-    if (files->descriptor >= 0) close(files->descriptor);
-    discard(files);
+  for (mc_trace_file* file; (file = MC_CONTAINER(files.first, mc_trace_file, link));
+       discard(file)) {
+    if (file->descriptor >= 0) close(file->descriptor);
   }
 }

@@ -2,8 +2,7 @@
  * disk or the reader. Each write ends the file with its trailer, which the next overwrites, so that
  * it can be read while the program runs, after a crash, and when the disk is full. A pipe gets the
  * trailer only at the end. Open and close take the observers' lock, and the rest are under it. */
-#ifndef MEGCORE_DIAGNOSTICS_TRACE_FILE_H_
-#define MEGCORE_DIAGNOSTICS_TRACE_FILE_H_
+#pragma once
 
 #include <stdbool.h>
 
@@ -33,5 +32,3 @@ void mc_trace_end_record(mc_trace_file* file);
 megcoreStatus_t mc_trace_file_close(mc_trace_file* file);
 /* Writes nothing more: all files are the parent process's. */
 void mc_trace_files_abandon(void);
-
-#endif

@@ -7,15 +7,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "megcore/diagnostics/observe.h"
 #include "megcore/diagnostics/trace/file.h"
-#include "megcore/diagnostics/trace/slices.h"
-#include "megcore/queue/queue.h"
 
 enum {
   HOST_PROCESS = 1,
   FIRST_QUEUE_THREAD = 10000000, /* above Linux's thread ids */
-  NAMED_THREADS = 251,
+  NAMED_ROWS = 251,
 };
 
 static const struct {
@@ -23,7 +20,7 @@ static const struct {
   const char* header;
   const char* trailer;
 } kinds[] = {
-    [megcoreTraceTimeline] = {MC_TIMELINE,
+    [megcoreTraceTimeline] = {MC_TIMELINE_TRACE,
                               "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
                               "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\","
                               "\"args\":{\"name\":\"host\"}}",
@@ -32,26 +29,23 @@ static const struct {
 };
 
 static mc_trace_file* files[2];
-static uint64_t timelines;
+uint64_t mc_trace_number;
 static int64_t origin;
 static uint64_t arrows;
-static int named_threads[NAMED_THREADS];
+static int named_threads[NAMED_ROWS];
+static int named_devices[NAMED_ROWS];
 /* Allocations up to this serial number are older than the allocation trace. */
 static uint64_t untraced_serials;
 
-uint64_t mc_trace_number(void) {
-  return timelines;
-}
-
-/* With the lock held. Returns the file that it replaces. */
+/* Returns the file that it replaces. */
 static mc_trace_file* install(megcoreTraceKind_t kind, mc_trace_file* file) {
   if (kind == megcoreTraceTimeline) {
-    mc_timeline_drop();
-    ++timelines;
+    mc_slices_drop();
+    ++mc_trace_number;
     origin = mc_now();
-    for (size_t i = 0; i < NAMED_THREADS; ++i) named_threads[i] = 0;
+    for (size_t i = 0; i < NAMED_ROWS; ++i) named_threads[i] = named_devices[i] = 0;
   } else {
-    untraced_serials = mc_ledger_serials();
+    untraced_serials = mc_ledger_serials;
   }
   mc_trace_file* replaced = files[kind];
   files[kind] = file;
@@ -74,7 +68,7 @@ static mc_light_lock opening;
 megcoreStatus_t mc_trace_switch(megcoreTraceKind_t kind, const char* path, bool is_inherited) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   mc_trace_file* file = NULL;
-  if (kind == megcoreTraceTimeline) mc_timeline_collect();
+  if (kind == megcoreTraceTimeline) mc_slices_collect();
   if (path != NULL) {
     pthread_once(&once, register_exit_hook);
     mc_light_lock_take(&opening);
@@ -85,9 +79,9 @@ megcoreStatus_t mc_trace_switch(megcoreTraceKind_t kind, const char* path, bool 
       return status;
     }
   }
-  mc_observers_lock();
+  mc_lock(&mc_observers_lock);
   mc_trace_file* replaced = install(kind, file);
-  mc_observers_unlock();
+  mc_unlock(&mc_observers_lock);
   if (path != NULL) mc_light_lock_drop(&opening);
   return replaced != NULL ? mc_trace_file_close(replaced) : megcoreSuccess;
 }
@@ -135,37 +129,41 @@ static void name_row(mc_trace_row row, const char* what, const char* name) {
   end(file, "\"}}");
 }
 
+static bool is_new(int* named, int number) {
+  const bool is_named = named[number % NAMED_ROWS] == number;
+  named[number % NAMED_ROWS] = number;
+  return !is_named;
+}
+
 static mc_trace_row device_row(mc_device* device) {
   /* Devices join their list at the front. */
   mc_trace_row row = {HOST_PROCESS + 1, 0};
   for (const mc_device* older = device->next; older != NULL; older = older->next) ++row.process;
-  if (device->observed.named != timelines) name_row(row, "process", device->name);
-  device->observed.named = timelines;
+  if (is_new(named_devices, row.process)) name_row(row, "process", device->name);
   return row;
 }
 
-static mc_trace_row row_of(mc_queue* queue) {
-  return (mc_trace_row){device_row(queue->device).process,
-                        FIRST_QUEUE_THREAD + (int)(queue->observed.number % 2000000000)};
+static mc_trace_row row_of(mc_timeline* timeline) {
+  return (mc_trace_row){device_row(timeline->device).process,
+                        FIRST_QUEUE_THREAD + (int)(timeline->observed->number % 2000000000)};
 }
 
-void mc_trace_name_track(mc_queue* queue) {
-  mc_observed_queue* observed = &queue->observed;
+void mc_trace_name_track(mc_timeline* timeline) {
+  mc_observed_timeline* observed = timeline->observed;
   char numbered[32];
   snprintf(numbered, sizeof numbered, "handle %" PRIu64, observed->number);
-  name_row(row_of(queue), "thread", observed->label[0] != '\0' ? observed->label : numbered);
-  observed->track.named = timelines;
+  name_row(row_of(timeline), "thread", observed->label[0] != '\0' ? observed->label : numbered);
+  observed->track.named = mc_trace_number;
 }
 
-mc_trace_row mc_trace_queue_row(mc_queue* queue) {
-  if (queue->observed.track.named != timelines) mc_trace_name_track(queue);
-  return row_of(queue);
+mc_trace_row mc_trace_queue_row(mc_timeline* timeline) {
+  if (timeline->observed->track.named != mc_trace_number) mc_trace_name_track(timeline);
+  return row_of(timeline);
 }
 
 mc_trace_row mc_trace_host_row(void) {
   const mc_trace_row row = {HOST_PROCESS, (int)syscall(SYS_gettid)};
-  if (named_threads[row.thread % NAMED_THREADS] != row.thread) {
-    named_threads[row.thread % NAMED_THREADS] = row.thread;
+  if (is_new(named_threads, row.thread)) {
     char name[17] = "";
     prctl(PR_GET_NAME, name);
     name_row(row, "thread", name);
@@ -186,6 +184,7 @@ void mc_trace_slice(mc_trace_row row, const mc_trace_details* details, int64_t f
   print_text(file, "reads", details->labels[0]);
   print_text(file, "writes", details->labels[1]);
   if (details->bytes > 0) mc_trace_print(file, ",\"bytes\":%zu", details->bytes);
+  if (details->is_untimed) mc_trace_print(file, ",\"untimed\":true");
   end(file, "}}");
 }
 
@@ -210,8 +209,8 @@ static void print_counters(mc_device* device, mc_region_kind kind) {
   print_time(file, "ts", mc_now() - origin);
   mc_trace_print(file, ",\"name\":\"%s\",\"args\":{\"live\":%" PRIu64 ",\"reserved\":%" PRIu64,
                  kind == MC_REGION_PINNED ? "pinned memory" : "memory",
-                 (uint64_t)mc_live_now(&device->account.live[kind]),
-                 (uint64_t)device->account.reserved[kind].now);
+                 (uint64_t)mc_live_now(&device->account->live[kind]),
+                 (uint64_t)device->account->reserved[kind].now);
   end(file, "}}");
 }
 

@@ -1,7 +1,6 @@
 /* Free blocks by size: 32 bins to each doubling, with bitmaps that find the next one in use in
  * constant time. */
-#ifndef MEGCORE_MEMORY_POOL_BINS_H_
-#define MEGCORE_MEMORY_POOL_BINS_H_
+#pragma once
 
 #include "megcore/memory/pool/block.h"
 
@@ -10,7 +9,7 @@ enum { MC_BIN_SHIFT = 5, MC_BIN_WORDS = 20, MC_BINS = 64 * MC_BIN_WORDS };
 typedef struct {
   uint64_t words_in_use;
   uint64_t in_use[MC_BIN_WORDS];
-  mc_block* first[MC_BINS];
+  mc_list lists[MC_BINS];
 } mc_bins;
 
 static inline unsigned mc_top_bit(uint64_t bits) {
@@ -26,19 +25,15 @@ static inline unsigned mc_bin_of(size_t size) {
 static inline void mc_bins_add(mc_bins* bins, mc_block* block) {
   const unsigned bin = mc_bin_of(block->size);
   block->bin = (uint16_t)bin;
-  block->previous = NULL;
-  block->next = bins->first[bin];
-  if (block->next != NULL) block->next->previous = block;
-  bins->first[bin] = block;
+  mc_list_prepend(&bins->lists[bin], &block->link);
   bins->in_use[bin / 64] |= UINT64_C(1) << bin % 64;
   bins->words_in_use |= UINT64_C(1) << bin / 64;
 }
 
 static inline void mc_bins_remove(mc_bins* bins, const mc_block* block) {
   const unsigned bin = block->bin;
-  if (block->next != NULL) block->next->previous = block->previous;
-  *(block->previous != NULL ? &block->previous->next : &bins->first[bin]) = block->next;
-  bins->in_use[bin / 64] &= ~((uint64_t)(bins->first[bin] == NULL) << bin % 64);
+  mc_list_remove(&bins->lists[bin], &block->link);
+  bins->in_use[bin / 64] &= ~((uint64_t)(bins->lists[bin].first == NULL) << bin % 64);
   bins->words_in_use &= ~((uint64_t)(bins->in_use[bin / 64] == 0) << bin / 64);
 }
 
@@ -52,7 +47,7 @@ static inline mc_block* mc_bins_from(const mc_bins* bins, unsigned bin) {
     word = (unsigned)__builtin_ctzll(later);
     bits = bins->in_use[word];
   }
-  return bins->first[word * 64 + (unsigned)__builtin_ctzll(bits)];
+  return mc_block_at(bins->lists[word * 64 + (unsigned)__builtin_ctzll(bits)].first);
 }
 
 /* The first block of the highest bin in use below `bin`, or null. */
@@ -65,7 +60,7 @@ static inline mc_block* mc_bins_below(const mc_bins* bins, unsigned bin) {
     word = mc_top_bit(earlier);
     bits = bins->in_use[word];
   }
-  return bins->first[word * 64 + mc_top_bit(bits)];
+  return mc_block_at(bins->lists[word * 64 + mc_top_bit(bits)].first);
 }
 
 /* The smallest block of at least `size`, to within a bin's width. */
@@ -73,11 +68,10 @@ static inline mc_block* mc_bins_best(const mc_bins* bins, size_t size) {
   const unsigned bin = mc_bin_of(size);
   mc_block* best = NULL;
   int looks = MC_BIN_CANDIDATES;
-  for (mc_block* each = bins->first[bin]; each != NULL && looks-- > 0; each = each->next) {
+  for (mc_block* each = mc_block_at(bins->lists[bin].first); each != NULL && looks-- > 0;
+       each = mc_block_at(each->link.next)) {
     if (each->size == size) return each;
     if (each->size > size && (best == NULL || each->size < best->size)) best = each;
   }
   return best != NULL ? best : mc_bins_from(bins, bin + 1);
 }
-
-#endif

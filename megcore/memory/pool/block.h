@@ -2,8 +2,10 @@
  *
  * A range is what the backend gave, and is tiled by blocks. Free memory belongs to a lane: that of
  * the queue whose work may still use it, or the shared one if none may. */
-#ifndef MEGCORE_MEMORY_POOL_BLOCK_H_
-#define MEGCORE_MEMORY_POOL_BLOCK_H_
+#pragma once
+
+
+#include <stddef.h>
 
 #include "megcore/memory/pool/policy.h"
 #include "megcore/memory/region/region.h"
@@ -14,20 +16,19 @@ typedef struct mc_range mc_range;
 typedef struct mc_slab mc_slab;
 
 typedef enum __attribute__((packed)) {
-  MC_HAZARD_OF_BLOCK,
-  MC_HAZARD_OF_SLAB,
-  MC_HAZARD_OF_GUESTS,
-} mc_hazard_holder;
+  MC_USE_OF_BLOCK,
+  MC_USE_OF_SLAB,
+  MC_USE_OF_GUESTS,
+} mc_use_holder;
 
 /* The work that may still use some free memory: the lane's queue, up to `sequence`. Outside the
- * shared lane it is in the lane's ring, oldest first. */
-typedef struct mc_hazard {
-  struct mc_hazard* older;
-  struct mc_hazard* newer;
-  mc_hazard_holder holder;
+ * shared lane it is in the lane's list. */
+typedef struct mc_last_use {
+  mc_link link;
+  mc_use_holder holder;
   uint64_t sequence;
   mc_lane* lane;
-} mc_hazard;
+} mc_last_use;
 
 typedef struct {
   char* begin;
@@ -42,19 +43,21 @@ typedef enum __attribute__((packed)) {
 } mc_block_state;
 
 struct mc_block {
+  union {
+    mc_link link;   /* in its bin, if free */
+    mc_block* next; /* in its cell, if live; or among the spare records */
+  };
   char* address;
   size_t size;
   mc_block* before; /* its neighbours in the range */
   mc_block* after;
-  mc_block* next; /* in its bin if free, and in the range's index if live */
-  mc_block* previous;
   mc_range* range;
   uint16_t bin;
   mc_block_state state;
   union {
     struct {
-      mc_hazard hazard;
-      mc_span busy; /* the part to which the hazard applies; the margins are safe */
+      mc_last_use last_use;
+      mc_span busy; /* the part to which the last use applies; the margins are safe */
     };
     struct {
       size_t requested;
@@ -65,6 +68,10 @@ struct mc_block {
   };
 };
 
+static inline mc_block* mc_block_at(const mc_link* link) {
+  return MC_CONTAINER(link, mc_block, link);
+}
+
 static inline mc_span mc_block_span(const mc_block* block) {
   return (mc_span){block->address, block->address + block->size};
 }
@@ -73,4 +80,22 @@ static inline size_t mc_span_size(mc_span span) {
   return (size_t)(span.end - span.begin);
 }
 
-#endif
+/* Host memory for a heap's records, packed into chunks that grow to huge pages: with a million
+ * blocks, most of a call's time would otherwise go to misses of the TLB. */
+
+/* Starts zeroed. */
+typedef struct {
+  struct mc_store_chunk* chunks;
+  char* next;
+  size_t left;
+  size_t total;
+} mc_store;
+
+/* A few KiB at most, uninitialised and aligned to a cache line; or null. */
+void* mc_store_take(mc_store* store, size_t size);
+/* Frees all that was taken. */
+void mc_store_clear(mc_store* store);
+
+/* Zeroed, and on huge pages if it fills any; or null. Free it with mc_free. */
+void* mc_alloc_table(size_t size);
+

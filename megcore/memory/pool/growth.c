@@ -1,16 +1,15 @@
-#include "megcore/memory/pool/growth.h"
-
+/* Getting a pool's memory from the backend, and giving it back. */
 #include "hal/host/text.h"
-#include "megcore/api/sleep.h"
-#include "megcore/base/error.h"
+#include "megcore/memory/pool/reclaim.h"
 #include "megcore/memory/pool/slab.h"
 #include "megcore/memory/region/backing.h"
 
 enum { RUNS_PER_BATCH = 32 };
 
 static void count_call(mc_pool* pool) {
+  mc_assert_held(&pool->device->account->growth_lock);
   ++pool->backend_calls;
-  if (pool->kind == MC_REGION_DEVICE) ++pool->device->account.backend_calls;
+  if (pool->kind == MC_REGION_DEVICE) ++pool->device->account->backend_calls;
 }
 
 static void charge(mc_pool* pool, mc_region* region, size_t bytes) {
@@ -77,9 +76,10 @@ static void harvest_lane(harvest* batch, const mc_lane* lane, size_t page) {
   for (const mc_block* first = mc_bins_below(&lane->bins, MC_BINS);
        first != NULL && first->bin >= mc_bin_of(page) && wants_more(batch);
        first = mc_bins_below(&lane->bins, first->bin)) {
-    for (const mc_block* each = first; each != NULL && wants_more(batch); each = each->next) {
+    for (const mc_block* each = first; each != NULL && wants_more(batch);
+         each = mc_block_at(each->link.next)) {
       const mc_span all = mc_block_span(each);
-      if (mc_hazard_exists(&each->hazard)) {
+      if (mc_last_use_exists(&each->last_use)) {
         harvest_span(batch, each->range, (mc_span){each->busy.end, all.end});
         harvest_span(batch, each->range, (mc_span){all.begin, each->busy.begin});
       } else {
@@ -94,8 +94,8 @@ static size_t shed_pages(mc_pool* pool, size_t bytes) {
   do {
     batch.count = 0;
     mc_lock(&pool->lock);
-    harvest_lane(&batch, &pool->heap.shared, pool->page);
-    for (const mc_lane* lane = pool->heap.busy_lanes; lane != NULL; lane = lane->next_busy) {
+    for (const mc_lane* lane = &pool->heap.shared; lane != NULL;
+         lane = mc_next_lane(&pool->heap, lane)) {
       harvest_lane(&batch, lane, pool->page);
     }
     mc_unlock(&pool->lock);
@@ -107,7 +107,8 @@ static size_t shed_pages(mc_pool* pool, size_t bytes) {
 
 static bool is_unused(const mc_range* range) {
   const mc_block* block = range->first;
-  return block->state == MC_BLOCK_FREE && block->after == NULL && !mc_hazard_exists(&block->hazard);
+  return block->state == MC_BLOCK_FREE && block->after == NULL &&
+         !mc_last_use_exists(&block->last_use);
 }
 
 /* Removes unused ranges: those that hold no memory, or else segments worth `bytes`. */
@@ -129,20 +130,19 @@ static size_t shed_ranges(mc_pool* pool, size_t bytes, bool bare_ones) {
   }
   if (bare_ones && pool->heap.ranges == NULL) mc_heap_drop_records(&pool->heap);
   mc_unlock(&pool->lock);
-
   pool->reserved.now -= found;
   for (mc_range* range = removed; range != NULL; range = removed) {
     removed = range->next;
     count_call(pool);
     mc_regions_remove(range->region);
     mc_release_now(range->region);
-    mc_range_drop_saved(range);
     mc_range_destroy(range);
   }
   return found;
 }
 
 size_t mc_pool_shed(mc_pool* pool, size_t bytes) {
+  mc_assert_held(&pool->device->account->growth_lock);
   if (bytes == 0 || pool->holds_ranges) return 0;
   mc_lock(&pool->lock);
   mc_pool_promote(pool);
@@ -165,7 +165,6 @@ static megcoreStatus_t make_room(mc_demand* demand, size_t bytes, size_t unclaim
   mc_unlock(&pool->lock);
   const size_t budget = mc_policy_budget(peak, pool->traded, pool->page != 0);
   pool->traded += mc_pool_shed(pool, mc_excess(pool->reserved.now, bytes, budget));
-
   mc_pool_shed(pool, mc_excess(pool->reserved.now, bytes, pool->limit));
   demand->is_at_pool_limit = mc_excess(pool->reserved.now, bytes, pool->limit) > 0;
   if (demand->is_at_pool_limit) {
@@ -225,12 +224,13 @@ static megcoreStatus_t allocate_segment(mc_demand* demand, size_t size, mc_regio
   return mc_backing_create(pool->device, pool->kind, rounded, region);
 }
 
-mc_claim mc_claim_site(mc_heap* heap, mc_site site, size_t size) {
-  const mc_block* source = site.block;
-  const bool is_busy = mc_hazard_exists(&source->hazard) && site.address < source->busy.end &&
-                       site.address + size > source->busy.begin;
-  const mc_due due = is_busy ? mc_hazard_due(&source->hazard) : mc_due_now(heap);
-  return (mc_claim){mc_heap_carve(heap, site.block, site.address, size), due};
+mc_claim mc_claim_fit(mc_heap* heap, mc_fit fit, size_t size) {
+  const mc_block* source = fit.block;
+  mc_assert_held(&source->range->pool->lock);
+  const bool is_busy = mc_last_use_exists(&source->last_use) && fit.address < source->busy.end &&
+                       fit.address + size > source->busy.begin;
+  const mc_due due = is_busy ? mc_last_use_due(&source->last_use) : mc_due_now(heap);
+  return (mc_claim){mc_heap_carve(heap, fit.block, fit.address, size), due};
 }
 
 static megcoreStatus_t claim_in_new_range(mc_demand* demand, size_t size, bool with_pages,
@@ -250,8 +250,7 @@ static megcoreStatus_t claim_in_new_range(mc_demand* demand, size_t size, bool w
     mc_regions_insert(region);
     mc_lock(&pool->lock);
     is_added = mc_heap_add_range(&pool->heap, range);
-    if (is_added)
-      *claim = mc_claim_site(&pool->heap, (mc_site){range->first, range->base, 0}, size);
+    if (is_added) *claim = mc_claim_fit(&pool->heap, (mc_fit){range->first, range->base, 0}, size);
     mc_unlock(&pool->lock);
     if (!is_added) mc_regions_remove(region);
   }
@@ -270,11 +269,11 @@ static megcoreStatus_t claim_anywhere(mc_demand* demand, const mc_search* search
   mc_lock(&pool->lock);
   const bool is_awake = pool->state == MC_POOL_AWAKE;
   mc_slabs_dissolve_empty(&pool->heap);
-  const mc_site site = is_awake ? mc_heap_search(&pool->heap, search) : (mc_site){0};
-  if (site.block != NULL) *claim = mc_claim_site(&pool->heap, site, search->size);
+  const mc_fit fit = is_awake ? mc_heap_search(&pool->heap, search) : (mc_fit){0};
+  if (fit.block != NULL) *claim = mc_claim_fit(&pool->heap, fit, search->size);
   mc_unlock(&pool->lock);
   if (!is_awake) return mc_fail_asleep();
-  if (site.block == NULL) return claim_in_new_range(demand, search->size, pool->page != 0, claim);
+  if (fit.block == NULL) return claim_in_new_range(demand, search->size, pool->page != 0, claim);
   return claim->block != NULL ? megcoreSuccess : mc_fail_host_memory();
 }
 

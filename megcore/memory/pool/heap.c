@@ -2,14 +2,12 @@
 
 #include <string.h>
 
-#include "hal/host/alloc.h"
-
 static void recycle(mc_heap* heap, mc_block* record) {
   record->next = heap->spare_records;
   heap->spare_records = record;
 }
 
-static __attribute__((noinline)) bool add_records(mc_heap* heap) {
+MC_OUT_OF_LINE bool add_records(mc_heap* heap) {
   for (int i = 0; i < 2; ++i) {
     mc_block* record = mc_store_take(&heap->store, sizeof *record);
     if (record == NULL) return false;
@@ -33,66 +31,54 @@ void mc_heap_drop_records(mc_heap* heap) {
   mc_store_clear(&heap->store);
   memset(heap->spare_slabs, 0, sizeof heap->spare_slabs);
   heap->spare_records = NULL;
-  heap->busy_lanes = NULL;
-  for (size_t i = 0; i < MC_LANE_BUCKETS; ++i) {
-    for (mc_lane* lane = heap->buckets[i]; lane != NULL; lane = heap->buckets[i]) {
-      heap->buckets[i] = lane->next;
-      mc_free(lane);
-    }
+  heap->recent_lane = NULL;
+  for (mc_node* node; (node = heap->lanes.root) != NULL;
+       mc_free(MC_CONTAINER(node, mc_lane, node))) {
+    mc_index_remove(&heap->lanes, node);
   }
 }
 
-mc_lane* mc_heap_add_lane(mc_heap* heap, mc_queue* queue) {
+mc_lane* mc_heap_add_lane(mc_heap* heap, mc_timeline* timeline) {
   mc_lane* lane = mc_alloc(sizeof *lane);
   if (lane == NULL) return NULL;
-  lane->queue = queue;
-  lane->ring.older = lane->ring.newer = &lane->ring;
-  lane->next = *mc_heap_bucket(heap, queue);
-  *mc_heap_bucket(heap, queue) = lane;
+  lane->timeline = timeline;
+  mc_index_insert(&heap->lanes, &lane->node, (uintptr_t)timeline, 1);
   return lane;
 }
 
-static void link_after(mc_heap* heap, mc_hazard* older, mc_hazard* hazard) {
-  hazard->older = older;
-  hazard->newer = older->newer;
-  older->newer->older = hazard;
-  older->newer = hazard;
-  ++heap->hazards;
-}
-
-/* Takes the same place in the ring, which keeps that sorted. */
-static void copy_hazard(mc_heap* heap, mc_hazard* to, mc_hazard* from) {
+/* Takes the same place in the list, which keeps that sorted. */
+static void copy_last_use(mc_heap* heap, mc_last_use* to, mc_last_use* from) {
   to->lane = from->lane;
   to->sequence = from->sequence;
-  link_after(heap, from, to);
+  mc_list_insert(&from->lane->last_uses, &from->link, &to->link);
+  ++heap->last_uses;
 }
 
-void mc_hazard_set(mc_heap* heap, mc_hazard* hazard, mc_due due) {
+void mc_last_use_set(mc_heap* heap, mc_last_use* last_use, mc_due due) {
   mc_lane* lane = due.lane;
-  hazard->lane = lane;
-  if (lane->queue == NULL) return;
-  hazard->sequence = due.sequence;
-  link_after(heap, lane->ring.older, hazard);
-  if (lane->is_listed_busy) return;
-  lane->is_listed_busy = true;
-  lane->next_busy = heap->busy_lanes;
-  heap->busy_lanes = lane;
+  last_use->lane = lane;
+  if (lane->timeline == NULL) return;
+  last_use->sequence = due.sequence;
+  if (lane->last_uses.first == NULL) mc_list_prepend(&heap->busy_lanes, &lane->busy);
+  mc_list_append(&lane->last_uses, &last_use->link);
+  ++heap->last_uses;
 }
 
-void mc_hazard_clear(mc_heap* heap, mc_hazard* hazard) {
-  if (hazard->lane == &heap->shared) return;
-  hazard->older->newer = hazard->newer;
-  hazard->newer->older = hazard->older;
-  hazard->lane = &heap->shared;
-  --heap->hazards;
+void mc_last_use_clear(mc_heap* heap, mc_last_use* last_use) {
+  mc_lane* lane = last_use->lane;
+  if (lane == &heap->shared) return;
+  mc_list_remove(&lane->last_uses, &last_use->link);
+  if (lane->last_uses.first == NULL) mc_list_remove(&heap->busy_lanes, &lane->busy);
+  last_use->lane = &heap->shared;
+  --heap->last_uses;
 }
 
-bool mc_hazard_spares(const mc_hazard* hazard, mc_queue* queue) {
-  const mc_stamp stamp = mc_hazard_stamp(hazard);
-  if (stamp.queue == NULL || stamp.queue == queue || mc_stamp_reached(stamp)) return true;
+bool mc_last_use_spares(const mc_last_use* last_use, mc_timeline* timeline) {
+  const mc_stamp stamp = mc_last_use_stamp(last_use);
+  if (stamp.timeline == NULL || stamp.timeline == timeline || mc_stamp_reached(stamp)) return true;
   /* A runtime may end the waits for a failed queue before that queue has stopped. */
-  return queue != NULL && !mc_failure_any(&stamp.queue->failure) &&
-         mc_ordering_follows(queue, stamp);
+  return timeline != NULL && !mc_failure_any(&stamp.timeline->failure) &&
+         mc_ordering_follows(timeline, stamp);
 }
 
 bool mc_heap_add_range(mc_heap* heap, mc_range* range) {
@@ -101,7 +87,7 @@ bool mc_heap_add_range(mc_heap* heap, mc_range* range) {
   *block = (mc_block){.address = range->base,
                       .size = (size_t)(range->end - range->base),
                       .range = range,
-                      .hazard = {.lane = &heap->shared, .holder = MC_HAZARD_OF_BLOCK}};
+                      .last_use = {.lane = &heap->shared, .holder = MC_USE_OF_BLOCK}};
   mc_bins_add(&heap->shared.bins, block);
   range->first = block;
   range->next = heap->ranges;
@@ -111,27 +97,27 @@ bool mc_heap_add_range(mc_heap* heap, mc_range* range) {
 
 void mc_heap_remove_range(mc_heap* heap, mc_range** link) {
   mc_block* block = (*link)->first;
-  mc_bins_remove(&block->hazard.lane->bins, block);
-  mc_hazard_clear(heap, &block->hazard);
+  mc_bins_remove(&block->last_use.lane->bins, block);
+  mc_last_use_clear(heap, &block->last_use);
   recycle(heap, block);
   *link = (*link)->next;
 }
 
-/* Gives `block` a hazard that covers its free neighbour's too. False if the work of two queues
- * would then have to be waited for, which one hazard cannot say. */
-static bool join_hazards(mc_heap* heap, mc_block* block, mc_block* neighbour) {
-  mc_hazard* ours = &block->hazard;
-  mc_hazard* theirs = &neighbour->hazard;
-  if (mc_stamp_reached(mc_hazard_stamp(theirs))) return true;
-  if (!mc_hazard_exists(ours)) {
-    copy_hazard(heap, ours, theirs);
+/* Gives `block` a last use that covers its free neighbour's too. False if the work of two queues
+ * would then have to be waited for, which one last use cannot say. */
+static bool join_last_uses(mc_heap* heap, mc_block* block, mc_block* neighbour) {
+  mc_last_use* ours = &block->last_use;
+  mc_last_use* theirs = &neighbour->last_use;
+  if (mc_stamp_reached(mc_last_use_stamp(theirs))) return true;
+  if (!mc_last_use_exists(ours)) {
+    copy_last_use(heap, ours, theirs);
     block->busy = neighbour->busy;
     return true;
   }
   if (ours->lane != theirs->lane) return false;
   if (ours->sequence < theirs->sequence) {
-    mc_hazard_clear(heap, ours);
-    copy_hazard(heap, ours, theirs);
+    mc_last_use_clear(heap, ours);
+    copy_last_use(heap, ours, theirs);
   }
   if (neighbour->busy.begin < block->busy.begin) block->busy.begin = neighbour->busy.begin;
   if (neighbour->busy.end > block->busy.end) block->busy.end = neighbour->busy.end;
@@ -141,10 +127,10 @@ static bool join_hazards(mc_heap* heap, mc_block* block, mc_block* neighbour) {
 /* The neighbour's links can still be read afterwards. */
 static inline bool absorb(mc_heap* heap, mc_block* block, mc_block* neighbour) {
   if (neighbour->state != MC_BLOCK_FREE) return false;
-  mc_lane* lane = neighbour->hazard.lane;
+  mc_lane* lane = neighbour->last_use.lane;
   if (lane != &heap->shared) {
-    if (!join_hazards(heap, block, neighbour)) return false;
-    mc_hazard_clear(heap, &neighbour->hazard);
+    if (!join_last_uses(heap, block, neighbour)) return false;
+    mc_last_use_clear(heap, &neighbour->last_use);
   }
   mc_bins_remove(&lane->bins, neighbour);
   block->size += neighbour->size;
@@ -152,7 +138,7 @@ static inline bool absorb(mc_heap* heap, mc_block* block, mc_block* neighbour) {
   return true;
 }
 
-/* For a free block that has its hazard, but is in no bin. */
+/* For a free block that has its last use, but is in no bin. */
 static inline void merge_and_bin(mc_heap* heap, mc_block* block) {
   for (mc_block* other = block->before; other && absorb(heap, block, other);
        other = block->before) {
@@ -164,29 +150,29 @@ static inline void merge_and_bin(mc_heap* heap, mc_block* block) {
     block->after = other->after;
     if (other->after != NULL) other->after->before = block;
   }
-  mc_bins_add(&block->hazard.lane->bins, block);
+  mc_bins_add(&block->last_use.lane->bins, block);
 }
 
 void mc_heap_give(mc_heap* heap, mc_block* block, mc_due due) {
   heap->used -= block->size;
   block->state = MC_BLOCK_FREE;
-  block->hazard.holder = MC_HAZARD_OF_BLOCK;
+  block->last_use.holder = MC_USE_OF_BLOCK;
   block->busy = mc_block_span(block);
-  mc_hazard_set(heap, &block->hazard, due);
+  mc_last_use_set(heap, &block->last_use, due);
   merge_and_bin(heap, block);
 }
 
 void mc_heap_share(mc_heap* heap, mc_block* block) {
-  mc_bins_remove(&block->hazard.lane->bins, block);
-  mc_hazard_clear(heap, &block->hazard);
+  mc_bins_remove(&block->last_use.lane->bins, block);
+  mc_last_use_clear(heap, &block->last_use);
   merge_and_bin(heap, block);
 }
 
-static void keep_hazardous_rest(mc_heap* heap, mc_block* rest, mc_block* source) {
+static void keep_busy_rest(mc_heap* heap, mc_block* rest, mc_block* source) {
   const mc_span all = mc_block_span(rest);
   rest->busy.begin = source->busy.begin > all.begin ? source->busy.begin : all.begin;
   rest->busy.end = source->busy.end < all.end ? source->busy.end : all.end;
-  if (rest->busy.begin < rest->busy.end) copy_hazard(heap, &rest->hazard, &source->hazard);
+  if (rest->busy.begin < rest->busy.end) copy_last_use(heap, &rest->last_use, &source->last_use);
   merge_and_bin(heap, rest);
 }
 
@@ -196,24 +182,23 @@ static inline void keep_rest(mc_heap* heap, mc_block* rest, mc_block* source, mc
   rest->size = mc_span_size(span);
   rest->range = source->range;
   rest->state = MC_BLOCK_FREE;
-  rest->hazard.lane = &heap->shared;
-  rest->hazard.holder = MC_HAZARD_OF_BLOCK;
-  if (source->hazard.lane == &heap->shared) {
+  rest->last_use.lane = &heap->shared;
+  rest->last_use.holder = MC_USE_OF_BLOCK;
+  if (source->last_use.lane == &heap->shared) {
     mc_bins_add(&heap->shared.bins, rest);
   } else {
-    keep_hazardous_rest(heap, rest, source);
+    keep_busy_rest(heap, rest, source);
   }
 }
 
-static inline __attribute__((always_inline)) mc_block* carve(mc_heap* heap, mc_block* source,
-                                                             char* address, size_t size) {
+MC_INLINE mc_block* carve(mc_heap* heap, mc_block* source, char* address, size_t size) {
   mc_range* range = source->range;
   if (!has_records(heap)) return NULL;
   if (mc_range_cell_at(range, address) >= range->cell_count && !mc_range_cover(range, address)) {
     return NULL;
   }
   const mc_span all = mc_block_span(source);
-  mc_bins_remove(&source->hazard.lane->bins, source);
+  mc_bins_remove(&source->last_use.lane->bins, source);
   source->state = MC_BLOCK_CLAIMED;
   if (address > all.begin) {
     mc_block* head = take_record(heap);
@@ -231,7 +216,7 @@ static inline __attribute__((always_inline)) mc_block* carve(mc_heap* heap, mc_b
     source->after = tail;
     keep_rest(heap, tail, source, (mc_span){address + size, all.end});
   }
-  mc_hazard_clear(heap, &source->hazard);
+  mc_last_use_clear(heap, &source->last_use);
   source->address = address;
   source->size = size;
   heap->used += size;

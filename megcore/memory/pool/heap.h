@@ -1,38 +1,46 @@
 /* Cutting blocks from ranges and merging them again, in stream order. A heap calls no backend and
  * never waits; its pool's lock guards all of it. */
-#ifndef MEGCORE_MEMORY_POOL_HEAP_H_
-#define MEGCORE_MEMORY_POOL_HEAP_H_
+#pragma once
 
 #include "megcore/memory/pool/bins.h"
 #include "megcore/memory/pool/range.h"
-#include "megcore/memory/pool/store.h"
-#include "megcore/queue/queue.h"
+#include "megcore/memory/region/account.h"
 
-enum { MC_SLOT_CLASSES = 64, MC_LANE_BUCKETS = 64 };
+enum { MC_SLOT_CLASSES = 64 };
 
 struct mc_lane {
-  mc_queue* queue;    /* null for the shared lane */
-  mc_hazard ring;     /* `newer` leads to the oldest */
-  mc_lane* next;      /* in its bucket */
-  mc_lane* next_busy; /* among those that may have hazards */
-  bool is_listed_busy;
-  mc_slab* slabs[MC_SLOT_CLASSES]; /* with free slots */
+  mc_timeline* timeline;          /* null for the shared lane */
+  mc_list last_uses;              /* oldest first */
+  mc_node node;                   /* in the heap, by timeline */
+  mc_link busy;                   /* among those that have any */
+  mc_list slabs[MC_SLOT_CLASSES]; /* with free slots */
   mc_bins bins;
 };
 
 typedef struct {
   size_t used; /* bytes of blocks that are not free */
   size_t peak_used;
-  size_t hazards;
+  size_t last_uses;
   mc_block* spare_records;
   mc_range* ranges;
-  mc_lane* busy_lanes;
+  mc_list busy_lanes;
   mc_slab* empty_slabs[MC_SLOT_CLASSES]; /* the last to fall empty, which may have refilled */
-  mc_slab* spare_slabs[MC_SLOT_CLASSES]; /* records */
+  mc_list spare_slabs[MC_SLOT_CLASSES];  /* records */
   mc_store store;
-  mc_lane* buckets[MC_LANE_BUCKETS];
+  mc_index lanes;
+  mc_lane* recent_lane;
   mc_lane shared;
 } mc_heap;
+
+/* The shared lane leads to the busy ones, and the last of those to null. */
+static inline mc_lane* mc_next_lane(const mc_heap* heap, const mc_lane* lane) {
+  return MC_CONTAINER(lane == &heap->shared ? heap->busy_lanes.first : lane->busy.next, mc_lane,
+                      busy);
+}
+
+static inline mc_last_use* mc_last_use_at(const mc_link* link) {
+  return MC_CONTAINER(link, mc_last_use, link);
+}
 
 /* When freed memory becomes safe for everyone. */
 typedef struct {
@@ -44,37 +52,34 @@ static inline mc_due mc_due_now(mc_heap* heap) {
   return (mc_due){&heap->shared, 0};
 }
 
-static inline mc_due mc_hazard_due(const mc_hazard* hazard) {
-  return (mc_due){hazard->lane, hazard->sequence};
+static inline mc_due mc_last_use_due(const mc_last_use* last_use) {
+  return (mc_due){last_use->lane, last_use->sequence};
 }
 
-static inline bool mc_hazard_exists(const mc_hazard* hazard) {
-  return hazard->lane->queue != NULL;
+static inline bool mc_last_use_exists(const mc_last_use* last_use) {
+  return last_use->lane->timeline != NULL;
 }
 
-static inline mc_stamp mc_hazard_stamp(const mc_hazard* hazard) {
-  return (mc_stamp){hazard->lane->queue, hazard->sequence};
+static inline mc_stamp mc_last_use_stamp(const mc_last_use* last_use) {
+  return (mc_stamp){last_use->lane->timeline, last_use->sequence};
 }
 
-/* Whether work that `queue` (may be null) is given from now on cannot meet the hazard's. */
-bool mc_hazard_spares(const mc_hazard* hazard, mc_queue* queue);
-/* `hazard` is in no ring. */
-void mc_hazard_set(mc_heap* heap, mc_hazard* hazard, mc_due due);
-void mc_hazard_clear(mc_heap* heap, mc_hazard* hazard);
-
-static inline mc_lane** mc_heap_bucket(mc_heap* heap, const mc_queue* queue) {
-  return &heap->buckets[(uintptr_t)queue * UINT64_C(0x9e3779b97f4a7c15) >> 58];
-}
+/* Whether work that `timeline` (may be null) is given from now on cannot meet the last use's. */
+bool mc_last_use_spares(const mc_last_use* last_use, mc_timeline* timeline);
+/* `last_use` is in no list. */
+void mc_last_use_set(mc_heap* heap, mc_last_use* last_use, mc_due due);
+void mc_last_use_clear(mc_heap* heap, mc_last_use* last_use);
 
 /* Null if the queue has never had one. */
-static inline mc_lane* mc_heap_lane(mc_heap* heap, const mc_queue* queue) {
-  mc_lane* lane = *mc_heap_bucket(heap, queue);
-  while (lane != NULL && lane->queue != queue) lane = lane->next;
-  return lane;
+static inline mc_lane* mc_heap_lane(mc_heap* heap, const mc_timeline* timeline) {
+  if (heap->recent_lane != NULL && heap->recent_lane->timeline == timeline)
+    return heap->recent_lane;
+  mc_lane* lane = MC_CONTAINER(mc_index_from(&heap->lanes, (uintptr_t)timeline), mc_lane, node);
+  return lane != NULL && lane->timeline == timeline ? (heap->recent_lane = lane) : NULL;
 }
 
 /* Null without host memory. */
-mc_lane* mc_heap_add_lane(mc_heap* heap, mc_queue* queue);
+mc_lane* mc_heap_add_lane(mc_heap* heap, mc_timeline* timeline);
 
 /* Makes the whole range a free block. False without host memory. */
 bool mc_heap_add_range(mc_heap* heap, mc_range* range);
@@ -83,8 +88,7 @@ void mc_heap_remove_range(mc_heap* heap, mc_range** link);
 /* Frees the records of a heap that has no ranges. */
 void mc_heap_drop_records(mc_heap* heap);
 
-/* The usual case: claims the best fit in the shared lane or `lane` (may be null), if it is backed.
- */
+/* The usual case: claims the best fit in the shared lane or `lane` (may be null), if backed. */
 mc_block* mc_heap_take(mc_heap* heap, mc_lane* lane, size_t size);
 
 /* Claims `size` bytes at `address` of a free block. Null without host memory. */
@@ -93,7 +97,28 @@ mc_block* mc_heap_carve(mc_heap* heap, mc_block* source, char* address, size_t s
 /* Frees a block that is in no list. */
 void mc_heap_give(mc_heap* heap, mc_block* block, mc_due due);
 
-/* For a free block whose hazard has passed. */
+/* For a free block whose last use has passed. */
 void mc_heap_share(mc_heap* heap, mc_block* block);
 
-#endif
+/* Looking further than the best fit: at other queues' memory, at alignment, and at which pages are
+ * backed. */
+
+typedef struct {
+  mc_timeline* timeline; /* null for memory that the host may use at once */
+  size_t size;
+  size_t alignment;   /* from the start of the range */
+  bool is_exhaustive; /* looks at every free block */
+  bool must_be_backed;
+} mc_search;
+
+typedef struct {
+  mc_block* block; /* null if nothing fits */
+  char* address;
+  size_t missing; /* bytes of pages that must be backed first */
+} mc_fit;
+
+/* A safe place in the smallest block that has one. */
+mc_fit mc_heap_search(mc_heap* heap, const mc_search* search);
+
+/* The longest backed run within one free block. */
+size_t mc_heap_largest_free(mc_heap* heap);

@@ -1,6 +1,5 @@
-/* The allocations and frees that a pool's lock suffices for, which is held throughout. */
-#ifndef MEGCORE_MEMORY_POOL_HIT_H_
-#define MEGCORE_MEMORY_POOL_HIT_H_
+/* The allocations and frees that a pool's lock suffices for. */
+#pragma once
 
 #include "megcore/memory/pool/pool.h"
 #include "megcore/memory/pool/slab.h"
@@ -10,22 +9,26 @@ static inline size_t mc_pool_padded(const mc_pool* pool, size_t size) {
   return size - 1 < pool->largest ? mc_round_up(size + pool->padding, pool->unit) : SIZE_MAX;
 }
 
-static inline char* mc_pool_note_allocation(mc_pool* pool, mc_queue* queue, char* address,
+static inline char* mc_pool_note_allocation(mc_pool* pool, mc_timeline* timeline, char* address,
                                             size_t size) {
+  mc_assert_held(&pool->lock);
   pool->live += size;
+  if (pool->state != MC_POOL_AWAKE) pool->device->account->asleep += size;
   pool->peak_live = mc_max(pool->peak_live, pool->live);
   pool->heap.peak_used = mc_max(pool->heap.peak_used, pool->heap.used);
   ++pool->allocations;
-  mc_note_allocation(&pool->device->account,
-                     (mc_allocation){address, size, pool->kind, queue, pool, false});
+  mc_note_allocation(pool->device,
+                     (mc_allocation){address, size, pool->kind, timeline, pool, false});
   return address;
 }
 
-static inline void mc_pool_note_free(mc_pool* pool, mc_queue* queue, char* address, size_t size) {
+static inline void mc_pool_note_free(mc_pool* pool, mc_timeline* timeline, char* address,
+                                     size_t size) {
+  mc_assert_held(&pool->lock);
   pool->live -= size;
+  if (pool->state != MC_POOL_AWAKE) pool->device->account->asleep -= size;
   ++pool->frees;
-  mc_note_free(&pool->device->account,
-               (mc_allocation){address, size, pool->kind, queue, pool, false});
+  mc_note_free(pool->device, (mc_allocation){address, size, pool->kind, timeline, pool, false});
 }
 
 static inline char* mc_block_make_live(mc_block* block, size_t size) {
@@ -38,11 +41,11 @@ static inline char* mc_block_make_live(mc_block* block, size_t size) {
 }
 
 /* Serves a request from the queue's own lane or the shared one. Null if that takes more. */
-static inline char* mc_pool_hit(mc_pool* pool, mc_queue* queue, size_t size) {
+static inline char* mc_pool_hit(mc_pool* pool, mc_timeline* timeline, size_t size) {
   mc_heap* heap = &pool->heap;
   const size_t padded = mc_pool_padded(pool, size);
   if (padded > pool->largest || pool->state != MC_POOL_AWAKE) return NULL;
-  mc_lane* lane = heap->hazards > 0 ? mc_heap_lane(heap, queue) : NULL;
+  mc_lane* lane = heap->last_uses > 0 ? mc_heap_lane(heap, timeline) : NULL;
   char* address;
   if (padded > pool->max_slot) {
     mc_block* block = mc_heap_take(heap, lane, padded);
@@ -50,12 +53,12 @@ static inline char* mc_pool_hit(mc_pool* pool, mc_queue* queue, size_t size) {
     address = mc_block_make_live(block, size);
   } else {
     const unsigned slot_class = mc_slot_class(padded);
-    mc_slab* slab = lane != NULL ? lane->slabs[slot_class] : NULL;
-    if (slab == NULL) slab = heap->shared.slabs[slot_class];
+    mc_link* slab = lane != NULL ? lane->slabs[slot_class].first : NULL;
+    if (slab == NULL) slab = heap->shared.slabs[slot_class].first;
     if (slab == NULL) return NULL;
-    address = mc_slab_take(heap, slab, size);
+    address = mc_slab_take(heap, MC_CONTAINER(slab, mc_slab, link), size);
   }
-  return mc_pool_note_allocation(pool, queue, address, size);
+  return mc_pool_note_allocation(pool, timeline, address, size);
 }
 
 /* Where a live allocation is on record: a slab's slot, or a link to a block. */
@@ -88,9 +91,9 @@ static inline mc_record mc_range_record(const mc_range* range, const char* addre
 }
 
 /* Ends the life of the allocation, and returns its block unless it is a slot. */
-static inline mc_block* mc_pool_end_life(mc_pool* pool, mc_queue* queue, char* address,
+static inline mc_block* mc_pool_end_life(mc_pool* pool, mc_timeline* timeline, char* address,
                                          mc_record record) {
-  mc_pool_note_free(pool, queue, address, record.size);
+  mc_pool_note_free(pool, timeline, address, record.size);
   if (record.slab != NULL) {
     if (record.slab->identities != NULL) record.slab->identities[record.index] = 0;
     return NULL;
@@ -109,12 +112,12 @@ static inline bool mc_pool_put(mc_range* range, mc_stamp stamp, char* address, c
   if (record.size == 0) return false;
   mc_due due = mc_due_now(heap);
   if (!mc_stamp_reached(stamp)) {
-    due = (mc_due){mc_heap_lane(heap, stamp.queue), stamp.sequence};
-    if (due.lane == NULL) due.lane = mc_heap_add_lane(heap, stamp.queue);
+    due = (mc_due){mc_heap_lane(heap, stamp.timeline), stamp.sequence};
+    if (due.lane == NULL) due.lane = mc_heap_add_lane(heap, stamp.timeline);
     if (due.lane == NULL || (record.slab != NULL && !mc_slab_accepts(record.slab, due)))
       return false;
   }
-  mc_block* block = mc_pool_end_life(range->pool, stamp.queue, address, record);
+  mc_block* block = mc_pool_end_life(range->pool, stamp.timeline, address, record);
   if (block != NULL) {
     mc_heap_give(heap, block, due);
   } else {
@@ -122,5 +125,3 @@ static inline bool mc_pool_put(mc_range* range, mc_stamp stamp, char* address, c
   }
   return true;
 }
-
-#endif

@@ -1,25 +1,19 @@
-#include "megcore/memory/pool/lifetime.h"
-
-#include "hal/host/alloc.h"
-#include "megcore/base/error.h"
-#include "megcore/memory/pool/growth.h"
+/* Making, emptying and measuring a device's pools. */
+#include "megcore/memory/pool/reclaim.h"
 
 static mc_pool* add_pool(mc_device* device, mc_region_kind kind) {
   mc_pool* pool = mc_alloc(sizeof *pool);
   if (pool == NULL) return NULL;
   pool->device = device;
   pool->kind = kind;
-  pool->next = device->account.pools;
-  device->account.pools = pool;
+  pool->next = device->account->pools;
+  device->account->pools = pool;
   return pool;
-}
-
-static void clear_meter(mc_meter* meter) {
-  meter->peak = meter->now;
 }
 
 /* For a pool with no memory. */
 static void start_afresh(mc_pool* pool) {
+  mc_lock(&pool->lock);
   const mc_device* device = pool->device;
   const megcoreBackendLimits_t* limits = &device->limits;
   const bool on_device = pool->kind == MC_REGION_DEVICE;
@@ -32,24 +26,26 @@ static void start_afresh(mc_pool* pool) {
   pool->max_slot = pool->largest >= MC_SLAB_BYTES ? MC_MAX_SLOT : 0;
   pool->page =
       on_device && mc_device_has_pages(device) ? mc_max(limits->pageSize, MC_SLAB_BYTES) : 0;
-  pool->state = MC_POOL_AWAKE;
-  pool->is_destroyed = false;
+  pool->is_destroyed = pool->is_spare = false;
+  device->account->other_allocations += pool->allocations;
+  device->account->other_frees += pool->frees;
   pool->peak_live = pool->heap.peak_used = pool->traded = 0;
   pool->allocations = pool->frees = 0;
   pool->limit = 0;
   pool->backend_calls = 0;
   pool->failures = 0;
-  clear_meter(&pool->reserved);
+  pool->reserved.peak = pool->reserved.now;
+  mc_unlock(&pool->lock);
 }
 
 megcoreStatus_t mc_pools_open(mc_device* device) {
-  mc_account* account = &device->account;
+  mc_account* account = device->account;
   for (mc_region_kind kind = MC_REGION_DEVICE; kind <= MC_REGION_PINNED; ++kind) {
     if (account->default_pools[kind] == NULL) account->default_pools[kind] = add_pool(device, kind);
     if (account->default_pools[kind] == NULL) return mc_fail_host_memory();
     start_afresh(account->default_pools[kind]);
     account->live[kind].peak = 0;
-    clear_meter(&account->reserved[kind]);
+    account->reserved[kind].peak = account->reserved[kind].now;
   }
   for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) {
     pool->allocations = pool->frees = 0;
@@ -64,57 +60,50 @@ megcoreStatus_t mc_pools_open(mc_device* device) {
   return megcoreSuccess;
 }
 
-static bool try_recycle(mc_pool* pool) {
+void mc_pools_close(mc_device* device) {
+  mc_pool* pool = device->account->default_pools[MC_REGION_DEVICE];
   mc_lock(&pool->lock);
-  const bool is_spare = pool->is_destroyed && !pool->is_draining && pool->heap.ranges == NULL;
-  if (is_spare) {
-    pool->device->account.other_allocations += pool->allocations;
-    pool->device->account.other_frees += pool->frees;
-    start_afresh(pool);
-  }
+  mc_pool_set_state(pool, MC_POOL_AWAKE);
   mc_unlock(&pool->lock);
-  return is_spare;
 }
 
 megcoreStatus_t mc_pool_create(mc_device* device, mc_pool** created) {
-  mc_lock(&device->account.growth_lock);
-  mc_pool* pool = device->account.pools;
-  while (pool != NULL && !try_recycle(pool)) pool = pool->next;
-  if (pool == NULL && (pool = add_pool(device, MC_REGION_DEVICE)) != NULL) {
-    mc_lock(&pool->lock);
-    start_afresh(pool);
-    mc_unlock(&pool->lock);
-  }
-  mc_unlock(&device->account.growth_lock);
+  mc_lock(&device->account->growth_lock);
+  mc_pool* pool = MC_CONTAINER(mc_list_pop(&device->account->spare_pools), mc_pool, spare);
+  if (pool == NULL) pool = add_pool(device, MC_REGION_DEVICE);
+  if (pool != NULL) start_afresh(pool);
+  mc_unlock(&device->account->growth_lock);
   *created = pool;
   return pool != NULL ? megcoreSuccess : mc_fail_host_memory();
 }
 
 static void finish_draining(mc_retired* drain) {
   mc_pool* pool = MC_CONTAINER(drain, mc_pool, drain);
-  mc_pool_trim(pool, 0);
   mc_lock(&pool->lock);
   pool->is_draining = false;
   mc_unlock(&pool->lock);
+  mc_pool_trim(pool, 0);
   mc_device_release(pool->device);
 }
 
 void mc_pool_destroy(mc_pool* pool) {
-  if (mc_device_is_barred(pool->device)) return;
+  if (mc_device_is_unusable(pool->device)) return;
   mc_lock(&pool->lock);
   pool->is_destroyed = pool->is_draining = true;
+  const bool is_empty = pool->heap.ranges == NULL;
+  if (pool->live == 0) mc_pool_set_state(pool, MC_POOL_AWAKE);
   mc_unlock(&pool->lock);
   if (mc_thread.in_host_function == 0) mc_pool_trim(pool, 0);
   /* What is left may have been freed on queues that are still busy. */
   mc_device_retain(pool->device);
   pool->drain = (mc_retired){.device = pool->device, .finish = finish_draining};
-  mc_retire(&pool->drain);
+  (is_empty && mc_thread.in_host_function == 0 ? finish_draining : mc_retire)(&pool->drain);
 }
 
 /* Sheds until `held`, which is the pool's or its device's, is down to `keep`. */
 static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
   mc_pool_poll(pool);
-  mc_lock(&pool->device->account.growth_lock);
+  mc_lock(&pool->device->account->growth_lock);
   const size_t before = held->now;
   /* With nothing to keep, the empty slabs of a sleeping pool go too. */
   if (keep == 0 || before > keep) mc_pool_shed(pool, keep == 0 ? SIZE_MAX : before - keep);
@@ -122,9 +111,14 @@ static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
   /* The past no longer entitles it to grow back. */
   mc_lock(&pool->lock);
   pool->heap.peak_used = mc_min(pool->heap.peak_used, mc_max(pool->reserved.now, pool->heap.used));
+  if (pool->is_destroyed && !pool->is_draining && !pool->is_spare && pool->heap.ranges == NULL) {
+    mc_pool_set_state(pool, MC_POOL_AWAKE);
+    mc_list_prepend(&pool->device->account->spare_pools, &pool->spare);
+    pool->is_spare = true;
+  }
   mc_unlock(&pool->lock);
   if (pool->reserved.now == 0) pool->traded = 0;
-  mc_unlock(&pool->device->account.growth_lock);
+  mc_unlock(&pool->device->account->growth_lock);
 }
 
 void mc_pool_trim(mc_pool* pool, size_t keep) {
@@ -132,8 +126,8 @@ void mc_pool_trim(mc_pool* pool, size_t keep) {
 }
 
 void mc_pools_trim(mc_device* device, mc_region_kind kind, size_t keep) {
-  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
-    if (pool->kind == kind) trim(pool, &device->account.reserved[kind], keep);
+  for (mc_pool* pool = device->account->pools; pool != NULL; pool = pool->next) {
+    if (pool->kind == kind) trim(pool, &device->account->reserved[kind], keep);
   }
 }
 
@@ -143,16 +137,25 @@ void mc_pools_drop_caches(mc_device* device) {
   mc_pools_trim(device, MC_REGION_PINNED, 0);
 }
 
-void mc_pools_at_fork(mc_device* device, mc_fork_phase phase) {
-  if (phase == MC_FORK_BEFORE) mc_fork_lock(&device->account.growth_lock, phase);
-  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+static void hold_for_fork(mc_account* account, mc_fork_phase phase) {
+  if (phase == MC_FORK_BEFORE) mc_fork_lock(&account->growth_lock, phase);
+  for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) {
     /* The thread that was changing its state stayed behind, and was between two steps. */
     if (phase == MC_FORK_CHILD && pool->state == MC_POOL_FALLING_ASLEEP)
-      pool->state = MC_POOL_AWAKE;
-    if (phase == MC_FORK_CHILD && pool->state == MC_POOL_WAKING) pool->state = MC_POOL_ASLEEP;
+      mc_pool_set_state(pool, MC_POOL_AWAKE);
+    if (phase == MC_FORK_CHILD && pool->state == MC_POOL_WAKING)
+      mc_pool_set_state(pool, MC_POOL_ASLEEP);
     mc_fork_lock(&pool->lock, phase);
   }
-  if (phase != MC_FORK_BEFORE) mc_fork_lock(&device->account.growth_lock, phase);
+  mc_fork_lock(&account->releases.lock, phase);
+  if (phase == MC_FORK_CHILD) account->releases.in_progress = 0;
+  if (phase != MC_FORK_BEFORE) mc_fork_lock(&account->growth_lock, phase);
+}
+
+void mc_pools_at_fork(mc_fork_phase phase) {
+  for (mc_device* device = mc_devices(); device != NULL; device = device->next) {
+    if (device->survives_fork) hold_for_fork(device->account, phase);
+  }
 }
 
 megcoreMemoryStats_t mc_pool_stats(mc_pool* pool) {
@@ -173,7 +176,7 @@ megcoreMemoryStats_t mc_pool_stats(mc_pool* pool) {
 }
 
 megcoreMemoryStats_t mc_pools_stats(mc_device* device) {
-  const mc_account* account = &device->account;
+  const mc_account* account = device->account;
   const uint64_t other_frees = account->other_frees;
   megcoreMemoryStats_t all = {.liveBytes = mc_live_now(&account->live[MC_REGION_DEVICE]),
                               .reservedBytes = account->reserved[MC_REGION_DEVICE].now,
@@ -199,24 +202,14 @@ megcoreMemoryStats_t mc_pools_stats(mc_device* device) {
 }
 
 void mc_pools_reset_peaks(mc_device* device) {
-  mc_lock(&device->account.growth_lock);
-  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
+  mc_lock(&device->account->growth_lock);
+  for (mc_pool* pool = device->account->pools; pool != NULL; pool = pool->next) {
     mc_lock(&pool->lock);
     pool->peak_live = pool->live;
-    clear_meter(&pool->reserved);
-    device->account.live[pool->kind].peak = mc_live_now(&device->account.live[pool->kind]);
-    clear_meter(&device->account.reserved[pool->kind]);
+    pool->reserved.peak = pool->reserved.now;
+    device->account->live[pool->kind].peak = mc_live_now(&device->account->live[pool->kind]);
+    device->account->reserved[pool->kind].peak = device->account->reserved[pool->kind].now;
     mc_unlock(&pool->lock);
   }
-  mc_unlock(&device->account.growth_lock);
-}
-
-size_t mc_pools_resident_bytes(mc_device* device) {
-  size_t live = mc_live_now(&device->account.live[MC_REGION_DEVICE]);
-  for (mc_pool* pool = device->account.pools; pool != NULL; pool = pool->next) {
-    mc_lock(&pool->lock);
-    if (pool->state != MC_POOL_AWAKE) live -= mc_min(live, pool->live);
-    mc_unlock(&pool->lock);
-  }
-  return live;
+  mc_unlock(&device->account->growth_lock);
 }

@@ -1,6 +1,5 @@
 /* The numbers that decide where blocks go and how much a pool may keep. */
-#ifndef MEGCORE_MEMORY_POOL_POLICY_H_
-#define MEGCORE_MEMORY_POOL_POLICY_H_
+#pragma once
 
 #include "megcore/base/numbers.h"
 
@@ -37,5 +36,3 @@ static inline size_t mc_policy_budget(size_t peak_used, size_t traded, bool has_
   const size_t most = has_pages ? peak_used / 7 : peak_used;
   return peak_used + mc_max(least, mc_min(most, peak_used / 128 + traded / 32));
 }
-
-#endif

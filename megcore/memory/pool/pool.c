@@ -1,18 +1,15 @@
 #include "megcore/memory/pool/pool.h"
 
-#include "megcore/base/error.h"
+#include "megcore/base/shortcut.h"
 #include "megcore/memory/pool/find.h"
-#include "megcore/memory/pool/growth.h"
 #include "megcore/memory/pool/hit.h"
-#include "megcore/memory/pool/lifetime.h"
 #include "megcore/memory/pool/reclaim.h"
-#include "megcore/memory/pool/search.h"
 
 enum { STAMPS_PER_POLL = 32 };
 
 typedef struct {
   mc_demand demand;
-  mc_queue* queue;
+  mc_timeline* timeline;
   size_t padded;
   char* address; /* the result */
 } request;
@@ -21,25 +18,32 @@ megcoreStatus_t mc_fail_asleep(void) {
   return mc_fail(megcoreErrorNotPermitted, "the pool is asleep; call megcoreWakePool first");
 }
 
+void mc_pool_set_state(mc_pool* pool, mc_pool_state state) {
+  mc_assert_held(&pool->lock);
+  const int change = (state != MC_POOL_AWAKE) - (pool->state != MC_POOL_AWAKE);
+  pool->state = state;
+  pool->device->account->asleep += (size_t)change * pool->live;
+  if (change != 0 && pool->device->is_host) mc_shortcut_suspend(change);
+}
+
 bool mc_pool_promote(mc_pool* pool) {
+  mc_assert_held(&pool->lock);
   mc_heap* heap = &pool->heap;
   bool promoted = false;
-  for (mc_lane** link = &heap->busy_lanes; *link != NULL;) {
-    mc_lane* lane = *link;
-    mc_hazard* oldest = lane->ring.newer;
-    if (oldest == &lane->ring) {
-      *link = lane->next_busy;
-      lane->is_listed_busy = false;
-    } else if (!mc_stamp_reached(mc_hazard_stamp(oldest))) {
-      link = &lane->next_busy;
-    } else {
-      promoted = true;
-      if (oldest->holder == MC_HAZARD_OF_BLOCK) {
-        mc_heap_share(heap, MC_CONTAINER(oldest, mc_block, hazard));
-      } else {
-        mc_slab_share(heap, oldest);
-      }
+  /* Sharing a block may empty other lanes too, so each step starts from the last that is stuck. */
+  for (mc_lane *stuck = &heap->shared, *lane; (lane = mc_next_lane(heap, stuck)) != NULL;) {
+    mc_last_use* oldest = mc_last_use_at(lane->last_uses.first);
+    if (!mc_stamp_reached(mc_last_use_stamp(oldest))) {
+      stuck = lane;
+      continue;
     }
+    promoted = true;
+    if (oldest->holder == MC_USE_OF_BLOCK) {
+      mc_heap_share(heap, MC_CONTAINER(oldest, mc_block, last_use));
+    } else {
+      mc_slab_share(heap, oldest);
+    }
+    if (stuck->last_uses.first == NULL) stuck = &heap->shared;
   }
   return promoted;
 }
@@ -50,11 +54,13 @@ bool mc_pool_poll(mc_pool* pool) {
     mc_stamp stamps[STAMPS_PER_POLL];
     mc_lock(&pool->lock);
     if (skipped == 0) promoted = mc_pool_promote(pool);
-    const mc_lane* lane = pool->heap.busy_lanes;
-    for (size_t i = 0; i < skipped && lane != NULL; ++i) lane = lane->next_busy;
-    for (count = 0; count < STAMPS_PER_POLL && lane != NULL; lane = lane->next_busy) {
+    const mc_lane* lane = mc_next_lane(&pool->heap, &pool->heap.shared);
+    for (size_t i = 0; i < skipped && lane != NULL; ++i) lane = mc_next_lane(&pool->heap, lane);
+    for (count = 0; count < STAMPS_PER_POLL && lane != NULL;
+         lane = mc_next_lane(&pool->heap, lane)) {
       /* Asking about the newest also brings news of the older ones. */
-      stamps[count++] = (mc_stamp){lane->queue, lane->ring.older->sequence};
+      stamps[count++] =
+          (mc_stamp){lane->timeline, mc_last_use_at(mc_list_last(&lane->last_uses))->sequence};
     }
     mc_unlock(&pool->lock);
     if (count + skipped == 0) return promoted;
@@ -72,13 +78,13 @@ static bool needs_slot(const request* wanted) {
 
 static mc_search search_for(const request* wanted) {
   const bool needs_slab = needs_slot(wanted);
-  return (mc_search){.queue = wanted->queue,
+  return (mc_search){.timeline = wanted->timeline,
                      .size = needs_slab ? MC_SLAB_BYTES : wanted->padded,
                      .alignment = needs_slab ? MC_SLAB_BYTES : wanted->demand.pool->unit,
                      .is_exhaustive = wanted->demand.is_last_resort};
 }
 
-/* With the lock held: serves the request from a claimed block that is backed. */
+/* Serves the request from a claimed block that is backed. */
 static megcoreStatus_t use_claim(request* wanted, mc_claim claim) {
   mc_pool* pool = wanted->demand.pool;
   mc_heap* heap = &pool->heap;
@@ -94,29 +100,30 @@ static megcoreStatus_t use_claim(request* wanted, mc_claim claim) {
     }
     address = mc_slab_take(heap, slab, size);
   }
-  wanted->address = mc_pool_note_allocation(pool, wanted->queue, address, size);
+  wanted->address = mc_pool_note_allocation(pool, wanted->timeline, address, size);
   return megcoreSuccess;
 }
 
-/* With the lock held: takes the best safe fit in any lane if it is backed, or the best that is. */
+/* Takes the best safe fit in any lane if it is backed, or the best that is. */
 static bool take_from_any_lane(request* wanted, bool may_fit_loosely) {
   mc_pool* pool = wanted->demand.pool;
   mc_heap* heap = &pool->heap;
   if (pool->state != MC_POOL_AWAKE) return false;
   mc_pool_promote(pool);
-  mc_slab* slab =
-      needs_slot(wanted) ? mc_slab_find(heap, wanted->queue, mc_slot_class(wanted->padded)) : NULL;
+  mc_slab* slab = needs_slot(wanted)
+                      ? mc_slab_find(heap, wanted->timeline, mc_slot_class(wanted->padded))
+                      : NULL;
   if (slab != NULL) {
     const size_t size = wanted->demand.size;
     wanted->address =
-        mc_pool_note_allocation(pool, wanted->queue, mc_slab_take(heap, slab, size), size);
+        mc_pool_note_allocation(pool, wanted->timeline, mc_slab_take(heap, slab, size), size);
     return true;
   }
   mc_search search = search_for(wanted);
   search.must_be_backed = may_fit_loosely;
-  const mc_site site = mc_heap_search(heap, &search);
-  if (site.block == NULL || site.missing > 0) return false;
-  const mc_claim claim = mc_claim_site(heap, site, search.size);
+  const mc_fit fit = mc_heap_search(heap, &search);
+  if (fit.block == NULL || fit.missing > 0) return false;
+  const mc_claim claim = mc_claim_fit(heap, fit, search.size);
   return claim.block != NULL && use_claim(wanted, claim) == megcoreSuccess;
 }
 
@@ -127,7 +134,6 @@ static megcoreStatus_t attempt_growth(mc_demand* demand) {
   const bool is_served = take_from_any_lane(wanted, false);
   mc_unlock(&pool->lock);
   if (is_served) return megcoreSuccess;
-
   const mc_search search = search_for(wanted);
   mc_claim claim;
   megcoreStatus_t status = mc_pool_grow(demand, &search, &claim);
@@ -141,16 +147,15 @@ static megcoreStatus_t attempt_growth(mc_demand* demand) {
   return status;
 }
 
-/* Entered with the lock held. */
-static __attribute__((noinline)) megcoreStatus_t allocate_slowly(mc_pool* pool, mc_queue* queue,
-                                                                 size_t size, size_t padded,
-                                                                 void** address) {
+/* Unlocks. */
+MC_OUT_OF_LINE megcoreStatus_t allocate_slowly(mc_pool* pool, mc_timeline* timeline, size_t size,
+                                               size_t padded, void** address) {
   request wanted = {.demand = {.device = pool->device,
                                .kind = pool->kind,
                                .pool = pool,
                                .size = size,
                                .attempt = attempt_growth},
-                    .queue = queue,
+                    .timeline = timeline,
                     .padded = padded};
   const bool is_served = padded <= pool->largest && take_from_any_lane(&wanted, false);
   mc_unlock(&pool->lock);
@@ -165,10 +170,12 @@ static __attribute__((noinline)) megcoreStatus_t allocate_slowly(mc_pool* pool, 
   return megcoreSuccess;
 }
 
-megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_queue* queue, size_t size, void** address) {
+megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_timeline* timeline, size_t size,
+                                 void** address) {
   mc_lock(&pool->lock);
-  char* taken = mc_pool_hit(pool, queue, size);
-  if (taken == NULL) return allocate_slowly(pool, queue, size, mc_pool_padded(pool, size), address);
+  char* taken = mc_pool_hit(pool, timeline, size);
+  if (taken == NULL)
+    return allocate_slowly(pool, timeline, size, mc_pool_padded(pool, size), address);
   mc_unlock(&pool->lock);
   *address = taken;
   return megcoreSuccess;
@@ -213,23 +220,23 @@ static megcoreStatus_t refuse_free(mc_range* range, const char* address) {
   const bool found = mc_range_find(range, address, &entry);
   mc_unlock(&range->pool->lock);
   if (found && entry.owner != NULL) {
-    return mc_fail(megcoreErrorInvalidArgument, "%p belongs to an arena, which frees it",
-                   (const void*)address);
+    return mc_invalid("%p belongs to an arena, which frees it", (const void*)address);
   }
   return mc_fail_bad_free(address, found ? entry.address : NULL);
 }
 
-megcoreStatus_t mc_pool_free(mc_range* range, mc_queue* queue, void* address, const void* owner) {
+megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* address,
+                             const void* owner) {
   mc_pool* pool = range->pool;
   mc_lock(&pool->lock);
-  if (queue != NULL && !pool->is_destroyed &&
-      mc_pool_put(range, mc_queue_stamp(queue), address, owner)) {
+  if (timeline != NULL && !pool->is_destroyed &&
+      mc_pool_put(range, mc_timeline_stamp(timeline), address, owner)) {
     mc_unlock(&pool->lock);
     return megcoreSuccess;
   }
   const mc_record record = mc_range_record(range, address, owner);
   if (record.size == 0) return refuse_free(range, address);
-  mc_block* block = mc_pool_end_life(pool, queue, address, record);
+  mc_block* block = mc_pool_end_life(pool, timeline, address, record);
   const bool slab_sets_out = block == NULL && mc_slab_retire(record.slab, record.index);
   mc_unlock(&pool->lock);
   if (block != NULL) retire(&block->retired, range->region, return_block);

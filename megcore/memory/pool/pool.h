@@ -1,8 +1,9 @@
 /* A pool: a heap, the lock around it, and its figures.
  *
  * The lock is never held across a call to the backend, so a host function may take it. */
-#ifndef MEGCORE_MEMORY_POOL_POOL_H_
-#define MEGCORE_MEMORY_POOL_POOL_H_
+#pragma once
+
+#include <megcore_pool.h>
 
 #include "megcore/memory/pool/heap.h"
 
@@ -37,7 +38,9 @@ typedef struct mc_pool {
   mc_meter reserved;
   _Atomic size_t limit;
   _Atomic uint64_t backend_calls;
-  size_t traded;     /* see mc_policy_budget */
+  size_t traded; /* see mc_policy_budget */
+  mc_link spare; /* if `is_spare` */
+  bool is_spare;
   bool holds_ranges; /* so that nothing is shed */
 
   _Atomic uint64_t failures;
@@ -47,18 +50,38 @@ typedef struct mc_pool {
 
 /* `size` is not 0. A null queue asks for memory that is safe at once. May wait and run the user's
  * hook, so hold no lock. */
-megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_queue* queue, size_t size, void** address);
+megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_timeline* timeline, size_t size, void** address);
 
-/* After the work of `queue` so far, or with null after that of all queues. `owner` is null unless
- * the allocation has one. Never waits. */
-megcoreStatus_t mc_pool_free(mc_range* range, mc_queue* queue, void* address, const void* owner);
+/* After the work of `timeline` so far, or with null after that of all queues. `owner` is null
+ * unless the allocation has one. Never waits. */
+megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* address,
+                             const void* owner);
 
-/* With the lock held: moves what has become safe to the shared lane. False if nothing has. */
+/* Moves what has become safe to the shared lane. False if nothing has. */
 bool mc_pool_promote(mc_pool* pool);
 
-/* Without it: asks the backend how far the work has come, then promotes. Never waits. */
+/* Asks the backend how far the work has come, then promotes. Never waits. */
 bool mc_pool_poll(mc_pool* pool);
 
+void mc_pool_set_state(mc_pool* pool, mc_pool_state state);
 megcoreStatus_t mc_fail_asleep(void);
 
-#endif
+/* For a device that is being opened: makes its default pools, and clears its figures. */
+megcoreStatus_t mc_pools_open(mc_device* device);
+/* Its default pool does not stay asleep. */
+void mc_pools_close(mc_device* device);
+/* Gives back all that is unused. */
+void mc_pools_drop_caches(mc_device* device);
+void mc_pools_at_fork(mc_fork_phase phase);
+
+megcoreStatus_t mc_pool_create(mc_device* device, mc_pool** created);
+/* Safe in a host function. */
+void mc_pool_destroy(mc_pool* pool);
+
+/* These never wait for queued work. The caller holds a reference to the device, and no lock. */
+void mc_pool_trim(mc_pool* pool, size_t keep);
+void mc_pools_trim(mc_device* device, mc_region_kind kind, size_t keep);
+
+megcoreMemoryStats_t mc_pool_stats(mc_pool* pool);
+megcoreMemoryStats_t mc_pools_stats(mc_device* device);
+void mc_pools_reset_peaks(mc_device* device);

@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "hal/host/alloc.h"
-#include "megcore/memory/pool/bins.h"
-#include "megcore/memory/pool/store.h"
+#include "megcore/memory/pool/pool.h"
 
 /* Larger than any segment. */
 enum { SEGMENT_PAGE_SHIFT = 60 };
@@ -22,6 +20,7 @@ mc_range* mc_range_create(mc_region* region, size_t page) {
 }
 
 void mc_range_destroy(mc_range* range) {
+  mc_range_drop_saved(range);
   mc_free(range->cells);
   mc_free(range);
 }
@@ -53,6 +52,7 @@ static mc_block* last_up_to(mc_block* list, const char* address) {
 }
 
 mc_block* mc_range_block_before(mc_range* range, const char* address) {
+  mc_assert_held(&range->pool->lock);
   if (range->cell_count == 0) return NULL;
   const size_t start = mc_min(mc_range_cell_at(range, address), range->cell_count - 1);
   uint64_t mask = ~UINT64_C(0) >> (63 - start % 64);
@@ -128,4 +128,11 @@ void mc_range_mark(mc_range* range, mc_span pages, bool backed) {
   }
   char* known = pages.begin < range->solid_end ? pages.begin : range->solid_end;
   range->solid_end = seek(range, known, range->end, false);
+}
+
+void mc_range_drop_saved(mc_range* range) {
+  for (mc_saved_span* saved = range->saved; saved != NULL; saved = range->saved) {
+    range->saved = saved->next;
+    mc_free(saved);
+  }
 }

@@ -1,8 +1,7 @@
 /* A pool's view of one region: which pages have memory behind them, and what is live where. A
- * segment is a range of one page. Everything here needs the pool's lock; the page bits change under
- * the device's growth lock as well, so either one suffices to read them. */
-#ifndef MEGCORE_MEMORY_POOL_RANGE_H_
-#define MEGCORE_MEMORY_POOL_RANGE_H_
+ * segment is a range of one page. The page bits change under both the pool's lock and the device's
+ * growth lock, so either one suffices to read them. */
+#pragma once
 
 #include "megcore/memory/pool/block.h"
 
@@ -19,6 +18,12 @@ typedef struct {
   };
 } mc_cell;
 
+typedef struct mc_saved_span {
+  struct mc_saved_span* next;
+  mc_span pages;
+  char contents[];
+} mc_saved_span;
+
 struct mc_range {
   char* base;
   char* solid_end; /* all pages before this are backed */
@@ -31,13 +36,14 @@ struct mc_range {
   mc_region* region;
   mc_block* first;
   mc_range* next;
-  struct mc_saved_span* saved; /* contents, while the pool sleeps */
+  mc_saved_span* saved; /* contents, while the pool sleeps */
   uint64_t backed[];
 };
 
 /* With no page backed. `page` is 0 for a segment. Null without host memory. */
 mc_range* mc_range_create(mc_region* region, size_t page);
 void mc_range_destroy(mc_range* range);
+void mc_range_drop_saved(mc_range* range);
 
 /* Extends the index to `address`. False without host memory. */
 bool mc_range_cover(mc_range* range, const char* address);
@@ -82,5 +88,3 @@ static inline bool mc_range_is_backed(const mc_range* range, mc_span span) {
   for (mc_span run = mc_range_first_run(range, span, backed); run.begin < run.end; \
        run = mc_range_first_run(range, (mc_span){run.end, (span).end}, backed))
 /* NOLINTEND(bugprone-macro-parentheses) */
-
-#endif

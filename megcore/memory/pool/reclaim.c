@@ -3,10 +3,7 @@
 #include <stdio.h>
 
 #include "hal/host/text.h"
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
-#include "megcore/memory/pool/growth.h"
-#include "megcore/memory/pool/lifetime.h"
+#include "megcore/memory/region/backing.h"
 
 enum {
   /* Each round sheds twice as much as the one before, so this is enough for any device. */
@@ -19,25 +16,25 @@ enum {
 static MC_THREAD_LOCAL bool in_hook;
 
 size_t mc_device_capacity(mc_device* device) {
-  if (device->account.capacity == 0) {
+  if (device->account->capacity == 0) {
     megcoreBackendProperties_t properties;
     if (mc_device_describe(device, &properties) != megcoreSuccess) return SIZE_MAX;
     /* The host has swap as well, and lets a process ask for more than it touches. */
-    const bool is_bound =
-        properties.totalBytes != 0 && device->slots.platform != megcorePlatformCPU;
-    device->account.capacity = is_bound ? properties.totalBytes : SIZE_MAX;
+    const bool is_bound = properties.totalBytes != 0 && !device->is_cpu;
+    device->account->capacity = is_bound ? properties.totalBytes : SIZE_MAX;
   }
-  return device->account.capacity;
+  return device->account->capacity;
 }
 
 static bool can_help(const mc_demand* demand, const mc_pool* pool) {
   return demand->is_at_pool_limit ? pool == demand->pool : pool->kind == demand->kind;
 }
 
-/* With the growth lock held. Other pools first: the one that asks is the one in use. */
+/* Other pools first: the one that asks is the one in use. */
 static size_t shed_any(const mc_demand* demand, size_t bytes) {
+  mc_assert_held(&demand->device->account->growth_lock);
   size_t found = 0;
-  for (mc_pool* pool = demand->device->account.pools; pool && found < bytes; pool = pool->next) {
+  for (mc_pool* pool = demand->device->account->pools; pool && found < bytes; pool = pool->next) {
     if (pool != demand->pool && can_help(demand, pool)) found += mc_pool_shed(pool, bytes - found);
   }
   if (demand->pool != NULL && found < bytes) found += mc_pool_shed(demand->pool, bytes - found);
@@ -45,7 +42,7 @@ static size_t shed_any(const mc_demand* demand, size_t bytes) {
 }
 
 static size_t over_device_limit(const mc_demand* demand, size_t bytes) {
-  const mc_account* account = &demand->device->account;
+  const mc_account* account = demand->device->account;
   if (demand->kind != MC_REGION_DEVICE) return 0;
   return mc_excess(account->reserved[MC_REGION_DEVICE].now, bytes, account->limit);
 }
@@ -73,8 +70,9 @@ static megcoreStatus_t check_hope(const mc_demand* demand) {
     mc_unlock(&demand->pool->lock);
   }
   /* A pool that sleeps has live allocations with no memory behind them. */
-  const size_t live = mc_pools_resident_bytes(device);
-  if (mc_excess(live, demand->size, device->account.limit) > 0) bound = "device's limit";
+  size_t live = mc_live_now(&device->account->live[MC_REGION_DEVICE]);
+  live -= mc_min(live, device->account->asleep);
+  if (mc_excess(live, demand->size, device->account->limit) > 0) bound = "device's limit";
   /* A single call costs little, so for megcoreMalloc the vendor has the last word. */
   if (demand->pool != NULL && mc_excess(live, demand->size, mc_device_capacity(device)) > 0) {
     bound = "device's capacity";
@@ -84,7 +82,7 @@ static megcoreStatus_t check_hope(const mc_demand* demand) {
 }
 
 static megcoreStatus_t attempt_and_shed(mc_demand* demand) {
-  mc_mutex* lock = &demand->device->account.growth_lock;
+  mc_mutex* lock = &demand->device->account->growth_lock;
   mc_lock(lock);
   megcoreStatus_t status = megcoreSuccess;
   size_t bytes = demand->size;
@@ -106,19 +104,18 @@ typedef struct {
 } backlog;
 
 static backlog survey(const mc_demand* demand) {
-  const mc_release_list* releases = &demand->device->releases;
+  const mc_release_list* releases = &demand->device->account->releases;
   const size_t near = releases->chains[demand->kind][false].length;
   const size_t far = releases->chains[demand->kind][true].length;
   const size_t under_way = releases->in_progress;
   backlog found = {.items = near + far + under_way,
                    .sources = (size_t)(near > 0) + (far > 0) + (under_way > 0)};
-  for (mc_pool* pool = demand->device->account.pools; pool != NULL; pool = pool->next) {
+  for (mc_pool* pool = demand->device->account->pools; pool != NULL; pool = pool->next) {
     if (!can_help(demand, pool)) continue;
     mc_lock(&pool->lock);
-    found.items += pool->heap.hazards;
-    for (const mc_lane* lane = pool->heap.busy_lanes; lane != NULL; lane = lane->next_busy) {
-      if (lane->ring.newer == &lane->ring) continue;
-      found.stamp = mc_hazard_stamp(lane->ring.newer);
+    found.items += pool->heap.last_uses;
+    for (const mc_lane* lane = &pool->heap.shared; (lane = mc_next_lane(&pool->heap, lane));) {
+      found.stamp = mc_last_use_stamp(mc_last_use_at(lane->last_uses.first));
       ++found.sources;
     }
     mc_unlock(&pool->lock);
@@ -128,8 +125,8 @@ static backlog survey(const mc_demand* demand) {
 
 static bool poll_all(const mc_demand* demand, uint64_t releases_seen) {
   mc_releases_collect(demand->device);
-  bool moved = demand->device->releases.finished != releases_seen;
-  for (mc_pool* pool = demand->device->account.pools; pool != NULL; pool = pool->next) {
+  bool moved = demand->device->account->releases.finished != releases_seen;
+  for (mc_pool* pool = demand->device->account->pools; pool != NULL; pool = pool->next) {
     if (can_help(demand, pool)) moved |= mc_pool_poll(pool);
   }
   return moved;
@@ -142,31 +139,20 @@ static bool await_backlog(const mc_demand* demand, uint64_t releases_seen) {
   const int64_t deadline = mc_now() + POLLING_NS;
   for (int64_t nap = 0; !poll_all(demand, releases_seen); mc_nap(&nap, deadline)) {
     const backlog found = survey(demand);
-    if (mc_device_is_barred(demand->device)) return false;
-    if (found.sources == 0) return demand->device->releases.finished != releases_seen;
+    if (mc_device_is_unusable(demand->device)) return false;
+    if (found.sources == 0) return demand->device->account->releases.finished != releases_seen;
     if (found.sources > 1 && mc_now() < deadline) continue;
-    if (found.stamp.queue != NULL) return mc_stamp_wait(found.stamp, MC_FOREVER);
-    return mc_releases_await_kind(demand->device, demand->kind, releases_seen);
+    if (found.stamp.timeline != NULL) return mc_stamp_wait(found.stamp, MC_FOREVER);
+    return mc_releases_await(demand->device, demand->kind, releases_seen);
   }
   return true;
 }
 
-/* Whether there was any to drop. */
-static bool drop_staging(mc_device* device) {
-  bool has_any = false;
-  for (size_t i = 0; i < MC_STAGING_KEPT; ++i) {
-    has_any |=
-        device->staging.idle[MC_REGION_DEVICE][i] || device->staging.idle[MC_REGION_PINNED][i];
-  }
-  mc_staging_trim(device);
-  return has_any;
-}
-
 /* Another thread may have taken in the last of the backlog before we looked. */
 static bool has_spare(const mc_demand* demand) {
-  mc_lock(&demand->device->account.growth_lock);
+  mc_lock(&demand->device->account->growth_lock);
   const size_t found = shed_any(demand, demand->size);
-  mc_unlock(&demand->device->account.growth_lock);
+  mc_unlock(&demand->device->account->growth_lock);
   return found > 0;
 }
 
@@ -174,7 +160,7 @@ static megcoreStatus_t attempt_patiently(mc_demand* demand) {
   demand->is_last_resort = false;
   /* Bounded by what is pending now, so that other threads' frees cannot keep us here for ever. */
   for (size_t waits = 0, most = 1; waits < most; ++waits) {
-    const uint64_t releases_seen = demand->device->releases.finished;
+    const uint64_t releases_seen = demand->device->account->releases.finished;
     megcoreStatus_t status = check_hope(demand);
     if (status != megcoreSuccess) return status;
     status = attempt_and_shed(demand);
@@ -183,7 +169,7 @@ static megcoreStatus_t attempt_patiently(mc_demand* demand) {
       return status;
     }
     if (waits == 0) {
-      const bool has_dropped = drop_staging(demand->device);
+      const bool has_dropped = mc_staging_trim(demand->device);
       most += 2 * survey(demand).items + 2;
       if (has_dropped) continue;
     }
@@ -191,13 +177,13 @@ static megcoreStatus_t attempt_patiently(mc_demand* demand) {
     if (demand->pool == NULL && !has_spare(demand)) return status;
     break;
   }
-  if (mc_device_is_barred(demand->device)) return mc_fail_barred(demand->device->barred);
+  if (mc_device_is_unusable(demand->device)) return mc_fail_unusable(demand->device->unusable);
   demand->is_last_resort = true;
   return attempt_and_shed(demand);
 }
 
 static bool ask_hook(const mc_demand* demand) {
-  mc_account* account = &demand->device->account;
+  mc_account* account = demand->device->account;
   mc_mutex* lock = &account->default_pools[MC_REGION_DEVICE]->lock;
   mc_lock(lock);
   const megcoreOutOfMemoryHook_t hook = account->hook;
@@ -225,7 +211,7 @@ static mc_size_text format_bound(size_t bytes, const char* otherwise) {
 static megcoreStatus_t fail_exhausted(const mc_demand* demand) {
   mc_device* device = demand->device;
   const bool pinned = demand->kind == MC_REGION_PINNED;
-  if (!pinned) ++device->account.failures;
+  if (!pinned) ++device->account->failures;
   if (demand->pool != NULL) ++demand->pool->failures;
   const megcoreMemoryStats_t all = mc_pools_stats(device);
   if (pinned) {
@@ -258,7 +244,7 @@ static megcoreStatus_t fail_exhausted(const mc_demand* demand) {
 }
 
 megcoreStatus_t mc_demand_meet(mc_demand* demand) {
-  const mc_live_meter* live = &demand->device->account.live[demand->kind];
+  const mc_live_meter* live = &demand->device->account->live[demand->kind];
   megcoreStatus_t status = attempt_patiently(demand);
   for (bool has_freed = true; status == megcoreErrorMemoryAllocation && has_freed;) {
     const size_t live_before = mc_live_now(live);

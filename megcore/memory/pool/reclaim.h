@@ -1,6 +1,5 @@
 /* What happens before an allocation fails, for pools and megcoreMalloc alike. */
-#ifndef MEGCORE_MEMORY_POOL_RECLAIM_H_
-#define MEGCORE_MEMORY_POOL_RECLAIM_H_
+#pragma once
 
 #include "megcore/memory/pool/pool.h"
 
@@ -28,4 +27,27 @@ megcoreStatus_t mc_demand_fit_limit(mc_demand* demand, size_t bytes);
 /* The device's memory in all, or SIZE_MAX if the backend does not tell. */
 size_t mc_device_capacity(mc_device* device);
 
-#endif
+/* A pool's dealings with the backend: getting memory, within the limits, and giving it back. */
+
+typedef struct {
+  mc_block* block;
+  mc_due due; /* with which to give it back unused */
+} mc_claim;
+
+/* The block is null without host memory. */
+mc_claim mc_claim_fit(mc_heap* heap, mc_fit fit, size_t size);
+
+/* One try at claiming a block for the demand's pool, and backing it. */
+megcoreStatus_t mc_pool_grow(mc_demand* demand, const mc_search* search, mc_claim* claim);
+
+/* Backs the pages that the span touches, all or none. No free block lies within it. */
+megcoreStatus_t mc_pool_back(mc_demand* demand, mc_range* range, mc_span span);
+
+/* Releases backed pages, whatever is in them. */
+void mc_pool_unback(mc_range* range, mc_span pages);
+
+/* Gives back at least `bytes` of safe, free memory, if there is that much. Returns the amount. */
+size_t mc_pool_shed(mc_pool* pool, size_t bytes);
+
+/* Gives back the addresses of reservations that hold nothing, and the records of an empty pool. */
+void mc_pool_shed_addresses(mc_pool* pool);

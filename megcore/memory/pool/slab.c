@@ -1,24 +1,16 @@
 #include "megcore/memory/pool/slab.h"
 
-#include "hal/host/alloc.h"
-
 static size_t size_of_class(unsigned slot_class) {
   const unsigned shift = slot_class < 32 ? 0 : (slot_class >> 4) - 1;
   return (size_t)(slot_class - (shift << 4) + 1) << shift << MC_UNIT_SHIFT;
 }
 
 static void enlist(mc_slab* slab) {
-  mc_slab** first = &slab->hazard.lane->slabs[slab->slot_class];
-  slab->previous = NULL;
-  slab->next = *first;
-  if (*first != NULL) (*first)->previous = slab;
-  *first = slab;
+  mc_list_prepend(&slab->last_use.lane->slabs[slab->slot_class], &slab->link);
 }
 
 static void delist(const mc_slab* slab) {
-  mc_slab** first = &slab->hazard.lane->slabs[slab->slot_class];
-  if (slab->next != NULL) slab->next->previous = slab->previous;
-  *(slab->previous != NULL ? &slab->previous->next : first) = slab->next;
+  mc_list_remove(&slab->last_use.lane->slabs[slab->slot_class], &slab->link);
 }
 
 static void push(mc_slab* slab, uint16_t* list, size_t index) {
@@ -39,8 +31,7 @@ static mc_cell* cell_of(const mc_block* block) {
 mc_slab* mc_slab_create(mc_heap* heap, mc_block* block, unsigned slot_class, mc_due due) {
   const size_t slot_size = size_of_class(slot_class);
   const size_t count = MC_SLAB_BYTES / slot_size;
-  mc_slab* slab = heap->spare_slabs[slot_class];
-  if (slab != NULL) heap->spare_slabs[slot_class] = slab->next;
+  mc_slab* slab = MC_CONTAINER(mc_list_pop(&heap->spare_slabs[slot_class]), mc_slab, link);
   if (slab == NULL) slab = mc_store_take(&heap->store, sizeof *slab + count * sizeof *slab->slots);
   if (slab == NULL) return NULL;
   slab->identities = NULL;
@@ -52,9 +43,9 @@ mc_slab* mc_slab_create(mc_heap* heap, mc_block* block, unsigned slot_class, mc_
   slab->count = (uint16_t)count;
   slab->free = slab->guests = slab->retiring = slab->to_retire = MC_NO_SLOT;
   for (size_t index = count; index-- > 0;) push(slab, &slab->free, index);
-  slab->guest_hazard = (mc_hazard){.lane = &heap->shared, .holder = MC_HAZARD_OF_GUESTS};
-  slab->hazard.holder = MC_HAZARD_OF_SLAB;
-  mc_hazard_set(heap, &slab->hazard, due);
+  slab->guests_last_use = (mc_last_use){.lane = &heap->shared, .holder = MC_USE_OF_GUESTS};
+  slab->last_use.holder = MC_USE_OF_SLAB;
+  mc_last_use_set(heap, &slab->last_use, due);
   enlist(slab);
   block->state = MC_BLOCK_SLAB;
   *cell_of(block) = (mc_cell){
@@ -64,14 +55,13 @@ mc_slab* mc_slab_create(mc_heap* heap, mc_block* block, unsigned slot_class, mc_
 
 static void dissolve_if_empty(mc_heap* heap, mc_slab* slab) {
   if (slab == NULL || slab->taken > 0) return;
-  const mc_due due = mc_hazard_due(&slab->hazard);
+  const mc_due due = mc_last_use_due(&slab->last_use);
   delist(slab);
-  mc_hazard_clear(heap, &slab->hazard);
+  mc_last_use_clear(heap, &slab->last_use);
   *cell_of(slab->block) = (mc_cell){0};
   mc_heap_give(heap, slab->block, due);
   mc_free(slab->identities);
-  slab->next = heap->spare_slabs[slab->slot_class];
-  heap->spare_slabs[slab->slot_class] = slab;
+  mc_list_prepend(&heap->spare_slabs[slab->slot_class], &slab->link);
 }
 
 void mc_slabs_dissolve_empty(mc_heap* heap) {
@@ -81,13 +71,12 @@ void mc_slabs_dissolve_empty(mc_heap* heap) {
   }
 }
 
-mc_slab* mc_slab_find(mc_heap* heap, mc_queue* queue, unsigned slot_class) {
-  mc_slab* slab = heap->shared.slabs[slot_class];
-  for (const mc_lane* lane = heap->busy_lanes; lane && !slab; lane = lane->next_busy) {
-    slab = lane->slabs[slot_class];
-    if (slab != NULL && !mc_hazard_spares(&slab->hazard, queue)) slab = NULL;
+mc_slab* mc_slab_find(mc_heap* heap, mc_timeline* timeline, unsigned slot_class) {
+  for (const mc_lane* lane = &heap->shared; lane != NULL; lane = mc_next_lane(heap, lane)) {
+    mc_slab* slab = MC_CONTAINER(lane->slabs[slot_class].first, mc_slab, link);
+    if (slab != NULL && mc_last_use_spares(&slab->last_use, timeline)) return slab;
   }
-  return slab;
+  return NULL;
 }
 
 char* mc_slab_take(mc_heap* heap, mc_slab* slab, size_t requested) {
@@ -95,7 +84,7 @@ char* mc_slab_take(mc_heap* heap, mc_slab* slab, size_t requested) {
   slab->slots[index] = (uint16_t)requested;
   if (++slab->taken == slab->count) {
     delist(slab);
-    mc_hazard_clear(heap, &slab->hazard);
+    mc_last_use_clear(heap, &slab->last_use);
   }
   return mc_slab_slot(slab, index);
 }
@@ -111,39 +100,42 @@ static inline void put_back(mc_heap* heap, mc_slab* slab, size_t index) {
   *kept = slab;
 }
 
-static bool can_cover(const mc_hazard* hazard, mc_due due) {
-  return hazard->lane == due.lane || mc_hazard_spares(hazard, NULL);
+static bool can_cover(const mc_last_use* last_use, mc_due due) {
+  return last_use->lane == due.lane || mc_last_use_spares(last_use, NULL);
 }
 
-static void cover(mc_heap* heap, mc_hazard* hazard, mc_due due) {
-  if (hazard->lane == due.lane && hazard->sequence >= due.sequence) return;
-  mc_hazard_clear(heap, hazard);
-  mc_hazard_set(heap, hazard, due);
+static bool is_covered(const mc_last_use* last_use, mc_due due) {
+  return last_use->lane == due.lane && last_use->sequence >= due.sequence;
+}
+
+static void cover(mc_heap* heap, mc_last_use* last_use, mc_due due) {
+  if (is_covered(last_use, due)) return;
+  mc_last_use_clear(heap, last_use);
+  mc_last_use_set(heap, last_use, due);
 }
 
 bool mc_slab_accepts(const mc_slab* slab, mc_due due) {
-  return can_cover(&slab->hazard, due) || can_cover(&slab->guest_hazard, due);
+  return can_cover(&slab->last_use, due) || can_cover(&slab->guests_last_use, due);
 }
 
-static __attribute__((noinline)) void give_with_hazard(mc_heap* heap, mc_slab* slab, size_t index,
-                                                       mc_due due) {
-  if (can_cover(&slab->hazard, due)) {
-    const bool is_listed = slab->free != MC_NO_SLOT;
-    if (is_listed) delist(slab);
-    cover(heap, &slab->hazard, due);
-    if (is_listed) enlist(slab);
+MC_OUT_OF_LINE void give_in_use(mc_heap* heap, mc_slab* slab, size_t index, mc_due due) {
+  if (can_cover(&slab->last_use, due)) {
+    const bool moves = slab->free != MC_NO_SLOT && slab->last_use.lane != due.lane;
+    if (moves) delist(slab);
+    cover(heap, &slab->last_use, due);
+    if (moves) enlist(slab);
     put_back(heap, slab, index);
   } else {
-    cover(heap, &slab->guest_hazard, due);
+    cover(heap, &slab->guests_last_use, due);
     push(slab, &slab->guests, index);
   }
 }
 
 void mc_slab_give(mc_heap* heap, mc_slab* slab, size_t index, mc_due due) {
-  if (due.lane == &heap->shared) {
+  if (due.lane == &heap->shared || is_covered(&slab->last_use, due)) {
     put_back(heap, slab, index);
   } else {
-    give_with_hazard(heap, slab, index, due);
+    give_in_use(heap, slab, index, due);
   }
 }
 
@@ -151,15 +143,15 @@ static void put_all_back(mc_heap* heap, mc_slab* slab, uint16_t* list) {
   while (*list != MC_NO_SLOT) put_back(heap, slab, pop(slab, list));
 }
 
-void mc_slab_share(mc_heap* heap, mc_hazard* hazard) {
-  if (hazard->holder == MC_HAZARD_OF_GUESTS) {
-    mc_slab* slab = MC_CONTAINER(hazard, mc_slab, guest_hazard);
-    mc_hazard_clear(heap, hazard);
+void mc_slab_share(mc_heap* heap, mc_last_use* last_use) {
+  if (last_use->holder == MC_USE_OF_GUESTS) {
+    mc_slab* slab = MC_CONTAINER(last_use, mc_slab, guests_last_use);
+    mc_last_use_clear(heap, last_use);
     put_all_back(heap, slab, &slab->guests);
   } else {
-    mc_slab* slab = MC_CONTAINER(hazard, mc_slab, hazard);
+    mc_slab* slab = MC_CONTAINER(last_use, mc_slab, last_use);
     delist(slab);
-    mc_hazard_clear(heap, hazard);
+    mc_last_use_clear(heap, last_use);
     enlist(slab);
   }
 }

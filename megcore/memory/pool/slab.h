@@ -1,9 +1,8 @@
-/* Small allocations: equal slots in one block. With the pool's lock held.
+/* Small allocations: equal slots in one block.
  *
- * All free slots of a slab share one hazard. A slot that a second queue frees meanwhile waits as a
- * guest, and one that neither hazard can cover is retired until all queues have passed. */
-#ifndef MEGCORE_MEMORY_POOL_SLAB_H_
-#define MEGCORE_MEMORY_POOL_SLAB_H_
+ * All free slots of a slab share one last use. A slot that a second queue frees meanwhile waits as
+ * a guest, and one that neither last use can cover is retired until all queues have passed. */
+#pragma once
 
 #include "megcore/memory/pool/heap.h"
 
@@ -13,10 +12,9 @@ enum { MC_SLOT_UNUSED = 0x8000, MC_NO_SLOT = 0x7fff };
 struct mc_slab {
   mc_retired retired; /* stands for `retiring` */
   mc_block* block;
-  mc_hazard guest_hazard;
-  mc_hazard hazard; /* from its `lane` on, what most calls need is in one cache line */
-  mc_slab* next;    /* in the lane's list, unless it is full */
-  mc_slab* previous;
+  mc_last_use guests_last_use;
+  mc_last_use last_use; /* from its `lane` on, what most calls need is in one cache line */
+  mc_link link;         /* in the lane's list, unless it is full; or among the spare records */
   char* address;
   uint64_t* identities; /* null until one is asked for */
   uint16_t slot_size;
@@ -53,8 +51,8 @@ static inline size_t mc_slab_requested(const mc_slab* slab, size_t index) {
 /* Turns a claimed block into a slab whose slots are safe when `due`. Null without host memory. */
 mc_slab* mc_slab_create(mc_heap* heap, mc_block* block, unsigned slot_class, mc_due due);
 
-/* A slab with a free slot that is safe for `queue`, from any lane; or null. */
-mc_slab* mc_slab_find(mc_heap* heap, mc_queue* queue, unsigned slot_class);
+/* A slab with a free slot that is safe for `timeline`, from any lane; or null. */
+mc_slab* mc_slab_find(mc_heap* heap, mc_timeline* timeline, unsigned slot_class);
 
 char* mc_slab_take(mc_heap* heap, mc_slab* slab, size_t requested);
 
@@ -66,10 +64,8 @@ void mc_slab_give(mc_heap* heap, mc_slab* slab, size_t index, mc_due due);
 bool mc_slab_retire(mc_slab* slab, size_t index);
 bool mc_slab_finish_retiring(mc_heap* heap, mc_slab* slab);
 
-/* For either of a slab's hazards, once it has passed. */
-void mc_slab_share(mc_heap* heap, mc_hazard* hazard);
+/* For either of a slab's last uses, once it has passed. */
+void mc_slab_share(mc_heap* heap, mc_last_use* last_use);
 
 /* Turns the empty slabs that were kept for reuse into free blocks. */
 void mc_slabs_dissolve_empty(mc_heap* heap);
-
-#endif

@@ -1,10 +1,10 @@
-#include "megcore/memory/pool/store.h"
+/* Host memory for a heap's records. */
+#include "megcore/memory/pool/block.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
 #include "hal/host/alloc.h"
-#include "megcore/base/numbers.h"
 
 enum { CACHE_LINE = 64, FIRST_CHUNK = 16 << 10, LAST_SMALL_CHUNK = 256 << 10, HUGE_PAGE = 2 << 20 };
 

@@ -1,14 +1,13 @@
 /* What a device has allocated, and the limit on it. */
-#ifndef MEGCORE_MEMORY_REGION_ACCOUNT_H_
-#define MEGCORE_MEMORY_REGION_ACCOUNT_H_
+#pragma once
 
 #include <megcore_pool.h>
 
-#include "megcore/base/numbers.h"
-#include "megcore/diagnostics/observe.h"
-#include "megcore/memory/region/region.h"
+#include "megcore/memory/region/release.h"
+#include "megcore/timeline/timeline.h"
 
-struct mc_queue;
+/* Large enough to hide the cost of a call, and a multiple of every pattern and copy granularity. */
+enum { MC_STAGING_BYTES = 1 << 20, MC_STAGING_KEPT = 16 };
 
 typedef struct {
   _Atomic uint64_t now;
@@ -40,12 +39,12 @@ static inline void mc_live_change(mc_live_meter* meter, bool in_default_pool, ui
   }
 }
 
-/* Arrays are by mc_region_kind. */
-typedef struct {
-  struct mc_device* device;
+/* This layer's share of a device. Arrays are by mc_region_kind. */
+typedef struct mc_account {
   mc_live_meter live[2];
   struct mc_pool* default_pools[2];
   mc_meter reserved[2];
+  _Atomic size_t asleep; /* live bytes that have no memory behind them */
   _Atomic size_t limit;
   _Atomic size_t capacity; /* 0 until it is asked for */
   _Atomic uint64_t backend_calls;
@@ -59,14 +58,24 @@ typedef struct {
   mc_mutex growth_lock;
   megcoreOutOfMemoryHook_t hook; /* under the default pool's lock */
   void* hook_user;
+  mc_release_list releases;
+  _Atomic(mc_region*) staging[2][MC_STAGING_KEPT]; /* idle buffers */
+  mc_list spare_pools;                             /* under growth_lock */
+  mc_mutex mappings_lock; /* never held during a wait or a backend call; the innermost */
+  mc_index registrations; /* see registration.c */
+  mc_index pins;
 } mc_account;
 
-/* One allocation, as its user sees it. `queue` is null if the call named none. */
+static inline void mc_releases_collect(mc_device* device) {
+  if (device->account->releases.waiting > 0) mc_releases_collect_waiting(device);
+}
+
+/* One allocation, as its user sees it. `timeline` is null if the call named none. */
 typedef struct {
   void* address;
   size_t size;
   mc_region_kind kind;
-  struct mc_queue* queue;
+  mc_timeline* timeline;
   const struct mc_pool* pool; /* null for megcoreMalloc */
   /* Addresses for memory that is counted elsewhere, and whose contents outlive them. */
   bool is_mapping;
@@ -74,21 +83,23 @@ typedef struct {
 
 /* Every allocation passes here before its user has it, and every free before anyone can reuse the
  * memory. A pool's lock may be held. */
-static inline void mc_note_allocation(mc_account* account, mc_allocation allocation) {
+static inline void mc_note_allocation(mc_device* device, mc_allocation allocation) {
+  mc_account* account = device->account;
   if (allocation.is_mapping) return;
   mc_live_meter* live = &account->live[allocation.kind];
   mc_live_change(live, allocation.pool == account->default_pools[allocation.kind], allocation.size);
   mc_atomic_raise(&live->peak, mc_live_now(live));
-  MC_OBSERVE(allocation(account->device, allocation.queue, allocation.kind, allocation.address,
+  MC_OBSERVE(allocation(device, allocation.timeline, allocation.kind, allocation.address,
                         allocation.size));
 }
 
-static inline void mc_note_free(mc_account* account, mc_allocation allocation) {
+static inline void mc_note_free(mc_device* device, mc_allocation allocation) {
+  mc_account* account = device->account;
   if (!allocation.is_mapping) {
     mc_live_change(&account->live[allocation.kind],
                    allocation.pool == account->default_pools[allocation.kind], -allocation.size);
   }
-  MC_OBSERVE(free(account->device, allocation.queue, allocation.kind, allocation.address));
+  MC_OBSERVE(free(device, allocation.timeline, allocation.kind, allocation.address));
 }
 
 /* By how much `added` more bytes would pass a limit, of which 0 is none. */
@@ -96,5 +107,3 @@ static inline size_t mc_excess(size_t held, size_t added, size_t limit) {
   if (limit == 0 || (held <= limit && added <= limit - held)) return 0;
   return held + mc_min(added, PTRDIFF_MAX) - limit;
 }
-
-#endif

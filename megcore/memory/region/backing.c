@@ -3,12 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/text.h"
-#include "megcore/base/error.h"
-#include "megcore/base/numbers.h"
-#include "megcore/device/device.h"
-#include "megcore/diagnostics/check/quarantine.h"
 
 enum { MIN_PINNED_ALIGNMENT = 64 };
 
@@ -71,32 +66,27 @@ static megcoreStatus_t allocate_pinned(mc_device* device, mc_region* region) {
 
 megcoreStatus_t mc_backing_create(mc_device* device, mc_region_kind kind, size_t size,
                                   mc_region** created) {
-  mc_region* region = mc_alloc(sizeof *region);
-  if (region == NULL) return mc_fail_host_memory();
-  region->device = device;
-  region->kind = kind;
-  region->size = size;
+  mc_region* region = mc_region_create(device, kind, size);
+  if (region == NULL) return megcoreErrorMemoryAllocation;
   const megcoreStatus_t status = kind == MC_REGION_DEVICE ? allocate_on_device(device, region)
                                                           : allocate_pinned(device, region);
   if (status == megcoreSuccess) {
     *created = region;
   } else {
-    mc_free(region);
+    mc_region_destroy(region);
   }
   return status;
 }
 
 megcoreStatus_t mc_backing_reserve(mc_device* device, size_t size, mc_region** reserved) {
-  mc_region* region = mc_alloc(sizeof *region);
-  if (region == NULL) return mc_fail_host_memory();
+  mc_region* region = mc_region_create(device, MC_REGION_DEVICE, size);
+  if (region == NULL) return megcoreErrorMemoryAllocation;
   const megcoreStatus_t status = device->slots.reserve(device->native, size, &region->allocation);
   if (status != megcoreSuccess) {
-    mc_free(region);
+    mc_region_destroy(region);
     return status;
   }
-  region->device = device;
   region->base = region->allocation;
-  region->size = size;
   region->is_reservation = true;
   *reserved = region;
   return megcoreSuccess;
@@ -127,13 +117,13 @@ void mc_backing_decommit(mc_region* region, size_t offset, size_t size) {
 
 void mc_backing_charge(mc_region* region, size_t bytes) {
   region->charged += bytes;
-  mc_meter_add(&region->device->account.reserved[region->kind], bytes);
+  mc_meter_add(&region->device->account->reserved[region->kind], bytes);
   MC_OBSERVE(reserved_bytes(region->device, region->kind));
 }
 
 void mc_backing_uncharge(mc_region* region, size_t bytes) {
   region->charged -= bytes;
-  region->device->account.reserved[region->kind].now -= bytes;
+  region->device->account->reserved[region->kind].now -= bytes;
   if (bytes > 0) MC_OBSERVE(reserved_bytes(region->device, region->kind));
 }
 
@@ -145,7 +135,8 @@ void mc_backing_destroy(mc_region* region) {
   }
   mc_device* device = region->device;
   const bool is_held = region->kind == MC_REGION_DEVICE && !region->is_reservation &&
-                       mc_quarantine_take(region, backend_size(region));
+                       mc_is_on(MC_CHECKER) &&
+                       mc_assembly.hooks->hold_back(region, backend_size(region));
   if (!is_held) MC_OBSERVE(release(region->base, region->size));
   if (region->is_reservation) {
     device->slots.unreserve(device->native, region->allocation, region->size);
@@ -160,5 +151,5 @@ void mc_backing_destroy(mc_region* region) {
     mc_free(region->base);
   }
   mc_backing_uncharge(region, region->charged);
-  mc_free(region);
+  mc_region_destroy(region);
 }

@@ -1,8 +1,7 @@
 /* Getting memory from a backend and giving it back, at once. */
-#ifndef MEGCORE_MEMORY_REGION_BACKING_H_
-#define MEGCORE_MEMORY_REGION_BACKING_H_
+#pragma once
 
-#include "megcore/memory/region/region.h"
+#include "megcore/memory/region/account.h"
 
 /* A region that is not in the index yet. It holds no reference to the device. */
 megcoreStatus_t mc_backing_create(struct mc_device* device, mc_region_kind kind, size_t size,
@@ -21,4 +20,11 @@ void mc_backing_uncharge(mc_region* region, size_t bytes);
 /* No queued work uses it, and it is not in the index. */
 void mc_backing_destroy(mc_region* region);
 
-#endif
+/* Buffers for the copies that a backend cannot do directly: pinned ones, and scratch memory on the
+ * device. They are made on demand and kept, since freeing one may wait for the whole device. */
+
+megcoreStatus_t mc_staging_take(struct mc_device* device, mc_region_kind kind, mc_region** buffer);
+void mc_staging_give(mc_region* buffer);
+/* Both release the idle ones. Trimming never waits, and says if there were any; dropping is for closing. */
+bool mc_staging_trim(struct mc_device* device);
+void mc_staging_drop(struct mc_device* device);

@@ -1,19 +1,11 @@
 /* The record of one allocation from a backend, and the index of them all by address. */
-#ifndef MEGCORE_MEMORY_REGION_REGION_H_
-#define MEGCORE_MEMORY_REGION_REGION_H_
+#pragma once
 
-#include <stdatomic.h>
-#include <stdbool.h>
-
-#include <megcore_cdefs.h>
-
+#include "megcore/base/hooks.h"
 #include "megcore/base/index.h"
-#include "megcore/base/process.h"
 
 struct mc_device;
 struct mc_range;
-
-typedef enum { MC_REGION_DEVICE, MC_REGION_PINNED } mc_region_kind;
 
 /* Freed memory on its way back, once no queued work can reach it. See release.h. */
 typedef struct mc_retired {
@@ -26,7 +18,10 @@ typedef struct mc_retired {
 
 struct mc_region;
 
-/* What differs for the kinds of memory in megcore/special. The first two may be null. */
+/* Within this layer, the status of a bad address that the checker can say more about. */
+#define MC_MISPLACED megcoreErrorHazard
+
+/* What differs for mappings, registrations and allocations with options. Each may be null. */
 typedef struct {
   /* Whether a range that lies inside the region may be read, or written. */
   megcoreStatus_t (*check)(const struct mc_region* region, const char* address, size_t size,
@@ -38,6 +33,7 @@ typedef struct {
 
 /* Outlives its place in the index: queued commands point to it until it is released. */
 typedef struct mc_region {
+  mc_node node;
   char* base; /* as users see it */
   size_t size;
   void* allocation; /* the backend's; `base` again for pinned memory */
@@ -47,16 +43,15 @@ typedef struct mc_region {
   _Atomic bool used_elsewhere; /* by the queues of another device */
   bool is_reservation;         /* addresses only, until pages are committed */
   bool is_hollow;              /* opaque, and its allocation has been freed for now */
+  bool is_on_host;             /* ordinary or pinned host memory */
   bool is_managed;             /* the host can address it too */
   const mc_region_ops* ops;    /* null for plain memory */
-  size_t charged;              /* to the device's reserved bytes */
+  megcoreMemoryOptions_t options;
+size_t charged;              /* to the device's reserved bytes */
   struct mc_range* range;      /* of the pool that cuts it up; null if it is one allocation */
   _Atomic uint64_t identity;   /* see mc_memory_identity */
   mc_retired retired;
-  struct mc_region* next; /* in a list of the releasing code */
-
-  struct mc_region* children[2];
-  int height;
+  mc_link link; /* in a list of the releasing code, or among the spare records */
 } mc_region;
 
 /* For the region, or a piece of it. */
@@ -64,17 +59,33 @@ static inline mc_retired mc_region_retired(const mc_region* region, void (*finis
   return (mc_retired){region->device, finish, region->kind, region->used_elsewhere, {0}};
 }
 
+/* Every region in an index has such a record, which is never freed, so that a search needs no lock.
+ * It has this much room for a struct that starts with the region. */
+enum { MC_REGION_RECORD_BYTES = sizeof(mc_region) + 96 };
+
+/* Otherwise zeroed. Null, with the error text set, without host memory. */
+void* mc_region_create(struct mc_device* device, mc_region_kind kind, size_t size);
+void mc_region_destroy(mc_region* region);
+
 void mc_regions_insert(mc_region* region);
 void mc_regions_remove(mc_region* region);
 
-/* The region that contains `address`, or null. */
-mc_region* mc_regions_find(const void* address);
+extern MC_HIDDEN mc_index mc_regions;
+extern MC_THREAD_LOCAL mc_index_cache mc_recent_regions;
 
-/* The pool's range that contains `address`, if there is one on this device. */
-struct mc_range* mc_regions_find_range(const struct mc_device* device, const void* address);
+static inline const mc_index_hit* mc_regions_around(const void* address) {
+  return mc_index_find(&mc_regions, &mc_recent_regions, (uintptr_t)address);
+}
+
+/* The region that contains `address`, or null. */
+static inline mc_region* mc_regions_find(const void* address) {
+  return (mc_region*)mc_regions_around(address)->node;
+}
 
 /* In address order, and under the index's lock. */
 void mc_regions_visit(void (*visit)(const mc_region* region, void* context), void* context);
+
+extern mc_mutex mc_regions_lock;
 
 /* `start` is that of the live allocation around `address`, or null. */
 megcoreStatus_t mc_fail_bad_free(const void* address, const void* start);
@@ -82,5 +93,3 @@ megcoreStatus_t mc_fail_bad_free(const void* address, const void* start);
 /* Removes the region of `device` that starts at `address`, or says why there is none. */
 megcoreStatus_t mc_regions_take(const struct mc_device* device, const void* address,
                                 mc_region** region);
-
-#endif

@@ -1,72 +1,63 @@
 #include "megcore/memory/region/release.h"
 
-#include "hal/host/alloc.h"
-#include "hal/host/thread.h"
-#include "megcore/base/error.h"
 #include "megcore/memory/region/backing.h"
-#include "megcore/queue/queue.h"
 
 /* An idle device frees well within this, so there the memory is back when megcoreFree returns. */
 enum { REAPER_GRACE_NS = 2000000 };
 
-typedef struct mc_release_stamp {
-  struct mc_release_stamp* next;
-  mc_stamp stamp;
-} mc_release_stamp;
-
-typedef struct mc_pending_release {
-  struct mc_pending_release* next;
-  mc_retired* retired;
-  mc_release_stamp* stamps;
-} pending_release;
-
+/* The work that memory waits for. */
 typedef struct {
-  const mc_retired* retired;
-  mc_release_stamp* stamps;
+  mc_stamp* stamps;
+  size_t count;
   bool out_of_memory;
 } survey;
 
-static _Atomic(mc_region*) abandoned;
+typedef struct {
+  mc_link link;
+  mc_retired* retired;
+  survey work;
+} pending_release;
 
-/* The CPU's queues take any host memory, so they can reach every device's host memory. */
-static bool could_reach(const mc_queue* queue, const mc_retired* retired) {
-  const bool on_host = retired->kind == MC_REGION_PINNED || mc_device_is_host(retired->device);
-  return queue->device == retired->device || retired->used_elsewhere ||
-         (on_host && mc_device_is_host(queue->device));
+static _Atomic(mc_link*) abandoned;
+
+/* The queues that could reach the memory. The CPU's take any host memory, whoever owns it. */
+static void visit_users(const mc_retired* retired, void (*visit)(mc_timeline*, void*),
+                        void* context) {
+  const bool on_host = retired->kind == MC_REGION_PINNED || retired->device->is_host;
+  for (mc_device* device = mc_devices(); device != NULL; device = device->next) {
+    if (device == retired->device || retired->used_elsewhere || (on_host && device->is_host)) {
+      mc_timelines_visit(device, visit, context);
+    }
+  }
 }
 
-static void stamp_if_busy(mc_queue* queue, void* context) {
+static void stamp_if_busy(mc_timeline* timeline, void* context) {
   survey* found = context;
-  if (!could_reach(queue, found->retired) || mc_queue_barred(queue) != megcoreSuccess) return;
-  const mc_stamp stamp = mc_queue_stamp(queue);
+  const mc_stamp stamp = mc_timeline_stamp(timeline);
   if (mc_stamp_reached(stamp)) return;
-  mc_release_stamp* added = mc_alloc(sizeof *added);
-  found->out_of_memory |= added == NULL;
-  if (added == NULL) return;
-  *added = (mc_release_stamp){found->stamps, stamp};
-  found->stamps = added;
-}
-
-static void free_first_stamp(mc_release_stamp** stamps) {
-  mc_release_stamp* first = *stamps;
-  *stamps = first->next;
-  mc_free(first);
+  if ((found->count & (found->count - 1)) == 0) {
+    const size_t used = found->count * sizeof stamp;
+    mc_stamp* grown = mc_grow(found->stamps, used, mc_max(2 * used, sizeof stamp));
+    found->out_of_memory |= grown == NULL;
+    if (grown == NULL) return;
+    found->stamps = grown;
+  }
+  found->stamps[found->count++] = stamp;
 }
 
 static void give_back_now(mc_region* region) {
   mc_device* device = region->device;
-  if (!mc_device_is_barred(device)) mc_backing_destroy(region);
+  if (!mc_device_is_unusable(device)) mc_backing_destroy(region);
   mc_device_release(device);
-  ++device->releases.finished;
-  --device->releases.in_progress;
+  ++device->account->releases.finished;
+  --device->account->releases.in_progress;
 }
 
 static void* reap(void* argument) {
   mc_release_list* list = argument;
   for (;;) {
     mc_lock(&list->lock);
-    mc_region* region = list->to_reap;
-    if (region != NULL) list->to_reap = region->next;
+    mc_region* region = MC_CONTAINER(mc_list_pop(&list->to_reap), mc_region, link);
     list->has_reaper = region != NULL;
     mc_unlock(&list->lock);
     if (region == NULL) return NULL;
@@ -76,10 +67,9 @@ static void* reap(void* argument) {
 
 /* For a backend whose free may wait for other work. The thread lasts as long as it has work. */
 static void hand_to_reaper(mc_region* region) {
-  mc_release_list* list = &region->device->releases;
+  mc_release_list* list = &region->device->account->releases;
   mc_lock(&list->lock);
-  region->next = list->to_reap;
-  list->to_reap = region;
+  mc_list_prepend(&list->to_reap, &region->link);
   const bool has_reaper = list->has_reaper;
   list->has_reaper = true;
   mc_unlock(&list->lock);
@@ -94,7 +84,7 @@ static void hand_to_reaper(mc_region* region) {
 }
 
 void mc_release_now(mc_region* region) {
-  ++region->device->releases.in_progress;
+  ++region->device->account->releases.in_progress;
   if (mc_device_has(region->device, megcoreLimitBlockingFree)) {
     hand_to_reaper(region);
   } else {
@@ -104,22 +94,21 @@ void mc_release_now(mc_region* region) {
 
 /* Counted as in progress by the caller. */
 static void finish(mc_retired* retired) {
-  mc_release_list* list = &retired->device->releases;
+  mc_release_list* list = &retired->device->account->releases;
   retired->finish(retired);
   ++list->finished;
   --list->in_progress;
 }
 
-static bool postpone(mc_retired* retired, mc_release_stamp* stamps) {
+static bool postpone(mc_retired* retired, survey work) {
   pending_release* added = mc_alloc(sizeof *added);
   if (added == NULL) return false;
-  *added = (pending_release){.retired = retired, .stamps = stamps};
-  for (const mc_release_stamp* each = stamps; each; each = each->next) mc_stamp_pin(each->stamp);
-  mc_release_list* list = &retired->device->releases;
+  *added = (pending_release){.retired = retired, .work = work};
+  for (size_t i = 0; i < work.count; ++i) mc_stamp_pin(work.stamps[i]);
+  mc_release_list* list = &retired->device->account->releases;
   mc_release_chain* chain = &list->chains[retired->kind][retired->used_elsewhere];
   mc_lock(&list->lock);
-  *(chain->last != NULL ? &chain->last->next : &chain->first) = added;
-  chain->last = added;
+  mc_list_append(&chain->entries, &added->link);
   ++chain->length;
   ++list->waiting;
   mc_unlock(&list->lock);
@@ -132,18 +121,18 @@ static void retire_later(void* retired) {
 
 void mc_retire(mc_retired* retired) {
   mc_device* device = retired->device;
-  if (mc_device_is_barred(device)) return;
+  if (mc_device_is_unusable(device)) return;
   if (mc_thread.in_host_function != 0) {
     mc_defer(&retired->deferred, retire_later, retired);
     return;
   }
-  survey found = {.retired = retired};
-  mc_queues_visit(stamp_if_busy, &found);
+  survey found = {0};
+  visit_users(retired, stamp_if_busy, &found);
   if (found.stamps == NULL && !found.out_of_memory) {
-    ++device->releases.in_progress;
+    ++device->account->releases.in_progress;
     finish(retired);
-  } else if (found.out_of_memory || !postpone(retired, found.stamps)) {
-    while (found.stamps != NULL) free_first_stamp(&found.stamps);
+  } else if (found.out_of_memory || !postpone(retired, found)) {
+    mc_free(found.stamps);
     mc_defer(&retired->deferred, retire_later, retired);
   }
   mc_releases_collect(device);
@@ -154,46 +143,39 @@ static void finish_region(mc_retired* retired) {
 }
 
 void mc_release(mc_region* region) {
-  if (mc_device_is_barred(region->device)) {
+  if (mc_device_is_unusable(region->device)) {
     /* Kept, since a thread that is still running at exit may be using it. */
-    region->next = atomic_exchange(&abandoned, region);
+    region->link.next = atomic_exchange(&abandoned, &region->link);
     return;
   }
   region->retired = mc_region_retired(region, finish_region);
   mc_retire(&region->retired);
 }
 
-typedef struct {
-  const mc_retired* retired;
-  const mc_queue* after;
-  mc_stamp next;
-} turn;
-
-static void find_next_queue(mc_queue* queue, void* context) {
-  turn* found = context;
-  if ((uintptr_t)queue <= (uintptr_t)found->after) return;
-  if (found->next.queue != NULL && (uintptr_t)queue > (uintptr_t)found->next.queue) return;
-  if (could_reach(queue, found->retired) && mc_queue_barred(queue) == megcoreSuccess) {
-    found->next = mc_queue_stamp(queue);
-  }
+static void keep_if_behind(mc_timeline* timeline, void* context) {
+  const mc_stamp stamp = mc_timeline_stamp(timeline);
+  mc_stamp* pair = context; /* the one before, and the next */
+  if ((uintptr_t)timeline <= (uintptr_t)pair[0].timeline) return;
+  if (pair[1].timeline == NULL || (uintptr_t)timeline < (uintptr_t)pair[1].timeline)
+    pair[1] = stamp;
 }
 
 /* Needs no host memory: it takes the queues one by one, in the order of their addresses. */
 static void wait_for_each_queue(const mc_retired* retired) {
-  for (turn found = {.retired = retired};; found = (turn){retired, found.next.queue, {0}}) {
-    mc_queues_visit(find_next_queue, &found);
-    if (found.next.queue == NULL) return;
-    mc_stamp_wait(found.next, MC_FOREVER);
+  for (mc_stamp pair[2] = {{0}};; pair[0] = pair[1], pair[1].timeline = NULL) {
+    visit_users(retired, keep_if_behind, pair);
+    if (pair[1].timeline == NULL) return;
+    mc_stamp_wait(pair[1], MC_FOREVER);
   }
 }
 
 void mc_releases_wait_for_work(mc_device* device, bool used_elsewhere) {
-  survey found = {.retired = &(mc_retired){.device = device, .used_elsewhere = used_elsewhere}};
-  mc_queues_visit(stamp_if_busy, &found);
-  for (; found.stamps != NULL; free_first_stamp(&found.stamps)) {
-    mc_stamp_wait(found.stamps->stamp, MC_FOREVER);
-  }
-  if (found.out_of_memory) wait_for_each_queue(found.retired);
+  const mc_retired memory = {.device = device, .used_elsewhere = used_elsewhere};
+  survey found = {0};
+  visit_users(&memory, stamp_if_busy, &found);
+  for (size_t i = 0; i < found.count; ++i) mc_stamp_wait(found.stamps[i], MC_FOREVER);
+  mc_free(found.stamps);
+  if (found.out_of_memory) wait_for_each_queue(&memory);
   mc_run_deferred();
   mc_releases_collect(device);
 }
@@ -202,22 +184,23 @@ void mc_releases_wait_for_work(mc_device* device, bool used_elsewhere) {
 static bool collect_first(mc_release_list* list, mc_release_chain* chain, int64_t deadline) {
   for (;;) {
     mc_lock(&list->lock);
-    pending_release* first = chain->first;
-    while (first != NULL && first->stamps != NULL && mc_stamp_reached(first->stamps->stamp)) {
-      free_first_stamp(&first->stamps);
+    pending_release* first = MC_CONTAINER(chain->entries.first, pending_release, link);
+    mc_stamp awaited = {0};
+    for (; first != NULL && first->work.count > 0; --first->work.count, awaited.timeline = NULL) {
+      awaited = first->work.stamps[first->work.count - 1];
+      if (!mc_stamp_reached(awaited)) break;
     }
-    const mc_stamp awaited = first && first->stamps ? first->stamps->stamp : (mc_stamp){0};
-    if (first != NULL && awaited.queue == NULL) {
-      chain->first = first->next;
-      if (chain->first == NULL) chain->last = NULL;
+    if (first != NULL && awaited.timeline == NULL) {
+      mc_list_pop(&chain->entries);
       ++list->in_progress;
       --chain->length;
       --list->waiting;
     }
     mc_unlock(&list->lock);
     if (first == NULL) return false;
-    if (awaited.queue == NULL) {
+    if (awaited.timeline == NULL) {
       finish(first->retired);
+      mc_free(first->work.stamps);
       mc_free(first);
       return true;
     }
@@ -225,19 +208,18 @@ static bool collect_first(mc_release_list* list, mc_release_chain* chain, int64_
   }
 }
 
-void mc_releases_collect(mc_device* device) {
-  mc_release_list* list = &device->releases;
-  if (atomic_load_explicit(&list->waiting, memory_order_relaxed) == 0) return;
+void mc_releases_collect_waiting(mc_device* device) {
+  mc_release_list* list = &device->account->releases;
   for (size_t i = 0; i < 4; ++i) {
     mc_release_chain* chain = &list->chains[i / 2][i % 2];
-    while (chain->length > 0 && !mc_device_is_barred(device) && collect_first(list, chain, 0)) {
+    while (chain->length > 0 && !mc_device_is_unusable(device) && collect_first(list, chain, 0)) {
     }
   }
 }
 
 void mc_releases_finish(mc_device* device) {
   mc_releases_collect(device);
-  for (int64_t nap = 0; device->releases.in_progress > 0 && device->handles == 0;)
+  for (int64_t nap = 0; device->account->releases.in_progress > 0 && device->handles == 0;)
     mc_nap(&nap, MC_FOREVER);
 }
 
@@ -247,8 +229,8 @@ void mc_releases_collect_orphans(void) {
   }
 }
 
-bool mc_releases_await_kind(mc_device* device, mc_region_kind kind, uint64_t seen) {
-  mc_release_list* list = &device->releases;
+bool mc_releases_await(mc_device* device, mc_region_kind kind, uint64_t seen) {
+  mc_release_list* list = &device->account->releases;
   mc_run_deferred();
   /* The chain that waits for fewer queues first. */
   for (size_t i = 0; i < 2 && list->finished == seen; ++i) {

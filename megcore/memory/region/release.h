@@ -1,22 +1,19 @@
 /* Freed memory that waits for the work which could still reach it. No thread watches it: the next
  * call on the device that allocates, frees or waits gives back whatever has become safe. */
-#ifndef MEGCORE_MEMORY_REGION_RELEASE_H_
-#define MEGCORE_MEMORY_REGION_RELEASE_H_
+#pragma once
 
-#include "megcore/base/lock.h"
 #include "megcore/memory/region/region.h"
 
 /* Entries that the same queues can reach, oldest first, so later ones wait for at least as much. */
 typedef struct {
-  struct mc_pending_release* first;
-  struct mc_pending_release* last;
+  mc_list entries;
   _Atomic size_t length;
 } mc_release_chain;
 
 typedef struct {
   mc_mutex lock;                 /* no other is taken under it */
   mc_release_chain chains[2][2]; /* by mc_region_kind, and by used_elsewhere */
-  mc_region* to_reap;            /* safe, and waiting for the thread that calls a blocking free */
+  mc_list to_reap;               /* safe, and waiting for the thread that calls a blocking free */
   _Atomic bool has_reaper;
   _Atomic size_t waiting;
   _Atomic size_t in_progress; /* off the list, but not yet with the backend */
@@ -28,7 +25,8 @@ typedef struct {
 void mc_release(mc_region* region);
 
 /* The same for a piece of a region, or anything else that has to outlast the work now queued: has
- * `finish` called then, with no lock held and outside host functions. Never, on a barred device. */
+ * `finish` called then, with no lock held and outside host functions. Not if the device is
+ * unusable. */
 void mc_retire(mc_retired* retired);
 
 /* The rest call the backend, so not from a host function. */
@@ -39,20 +37,14 @@ void mc_release_now(mc_region* region);
 /* Waits for the work now queued that could reach the device's memory. */
 void mc_releases_wait_for_work(struct mc_device* device, bool used_elsewhere);
 
-void mc_releases_collect(struct mc_device* device);
+void mc_releases_collect_waiting(struct mc_device* device);
 
 /* After the last handle: also waits for the backend, which its user may be about to reset. */
 void mc_releases_finish(struct mc_device* device);
 
-/* For devices that have no handle left to make that next call. */
+/* For devices that have no handle left whose calls would collect. */
 void mc_releases_collect_orphans(void);
 
 /* Waits until `finished` has moved past `seen`. False if nothing is left that could move it, or
  * that only memory of the other kind could. */
-bool mc_releases_await_kind(struct mc_device* device, mc_region_kind kind, uint64_t seen);
-
-static inline bool mc_releases_await(struct mc_device* device, uint64_t seen) {
-  return mc_releases_await_kind(device, MC_REGION_DEVICE, seen);
-}
-
-#endif
+bool mc_releases_await(struct mc_device* device, mc_region_kind kind, uint64_t seen);

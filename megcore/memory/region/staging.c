@@ -1,19 +1,17 @@
-#include "megcore/memory/region/staging.h"
+/* A device's staging buffers. */
 
-#include "megcore/base/error.h"
-#include "megcore/device/device.h"
 #include "megcore/memory/region/backing.h"
 
 static mc_region* take_idle(mc_device* device, mc_region_kind kind) {
   mc_region* buffer = NULL;
   for (size_t i = 0; i < MC_STAGING_KEPT && buffer == NULL; ++i) {
-    buffer = atomic_exchange(&device->staging.idle[kind][i], NULL);
+    buffer = atomic_exchange(&device->account->staging[kind][i], NULL);
   }
   return buffer;
 }
 
 static megcoreStatus_t create_counted(mc_device* device, mc_region** buffer) {
-  const mc_account* account = &device->account;
+  const mc_account* account = device->account;
   if (mc_excess(account->reserved[MC_REGION_DEVICE].now, MC_STAGING_BYTES, account->limit) > 0) {
     return mc_fail(megcoreErrorMemoryAllocation, "that would pass the device's limit");
   }
@@ -27,15 +25,15 @@ static megcoreStatus_t create_counted(mc_device* device, mc_region** buffer) {
 static megcoreStatus_t create(mc_device* device, mc_region_kind kind, mc_region** buffer) {
   if (kind == MC_REGION_PINNED) return mc_backing_create(device, kind, MC_STAGING_BYTES, buffer);
   /* Whoever holds the lock may be in a slow call, so it is taken only if there is a limit. */
-  if (device->account.limit == 0) return create_counted(device, buffer);
-  mc_lock(&device->account.growth_lock);
+  if (device->account->limit == 0) return create_counted(device, buffer);
+  mc_lock(&device->account->growth_lock);
   const megcoreStatus_t status = create_counted(device, buffer);
-  mc_unlock(&device->account.growth_lock);
+  mc_unlock(&device->account->growth_lock);
   return status;
 }
 
 megcoreStatus_t mc_staging_take(mc_device* device, mc_region_kind kind, mc_region** buffer) {
-  if (mc_device_is_barred(device)) return mc_fail_barred(device->barred);
+  if (mc_device_is_unusable(device)) return mc_fail_unusable(device->unusable);
   *buffer = take_idle(device, kind);
   if (*buffer != NULL) return megcoreSuccess;
   const megcoreStatus_t status = create(device, kind, buffer);
@@ -50,21 +48,23 @@ static void release(mc_region* buffer) {
 }
 
 void mc_staging_give(mc_region* buffer) {
-  _Atomic(mc_region*)* idle = buffer->device->staging.idle[buffer->kind];
+  _Atomic(mc_region*)* idle = buffer->device->account->staging[buffer->kind];
   for (size_t i = 0; i < MC_STAGING_KEPT && buffer != NULL; ++i) {
     buffer = atomic_exchange(&idle[i], buffer);
   }
   if (buffer != NULL) release(buffer);
 }
 
-static void empty(mc_device* device, void (*dispose)(mc_region* buffer)) {
+static bool empty(mc_device* device, void (*dispose)(mc_region* buffer)) {
+  bool had_any = false;
   for (mc_region_kind kind = MC_REGION_DEVICE; kind <= MC_REGION_PINNED; ++kind) {
-    for (mc_region* buffer; (buffer = take_idle(device, kind)) != NULL;) dispose(buffer);
+    for (mc_region* buffer; (buffer = take_idle(device, kind)) != NULL; had_any = true) dispose(buffer);
   }
+  return had_any;
 }
 
-void mc_staging_trim(mc_device* device) {
-  empty(device, release);
+bool mc_staging_trim(mc_device* device) {
+  return empty(device, release);
 }
 
 void mc_staging_drop(mc_device* device) {

@@ -1,13 +1,11 @@
 #include "megcore/queue/copy/job.h"
 
-#include "megcore/base/numbers.h"
-
 mc_job mc_job_of(mc_device* device, const mc_command* command) {
   mc_job job = {device,
-                mc_endpoint_of(device, command->copy.dst, command->dst_side),
-                mc_endpoint_of(device, command->copy.src, command->src_side),
-                {.run = command->copy.size}};
-  if (command->op == MC_OP_COPY_STRIDED) job.layout = *(const mc_layout*)command->payload;
+                mc_endpoint_of(device, command->dst, command->dst_side),
+                mc_endpoint_of(device, command->src, command->src_side),
+                {.run = command->size}};
+  if (command->payload != NULL) job.layout = *(const mc_layout*)command->payload;
   return job;
 }
 

@@ -1,6 +1,5 @@
 /* A strided copy on its way down to a backend, and cutting it into tiles that fit a buffer. */
-#ifndef MEGCORE_QUEUE_COPY_JOB_H_
-#define MEGCORE_QUEUE_COPY_JOB_H_
+#pragma once
 
 #include "hal/host/layout.h"
 #include "megcore/queue/copy/lowering.h"
@@ -58,5 +57,3 @@ mc_steps mc_job_through(const mc_job* tile, mc_endpoint buffer, mc_form form);
 
 /* The steps of a copy that was reversed in order to be cut, turned the right way again. */
 mc_steps mc_steps_reversed(const mc_steps* steps);
-
-#endif

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "megcore/base/numbers.h"
-
 enum { REMEMBERED_PEERS = 64 };
 
 static bool is_linked(mc_device* device, mc_device* peer) {
@@ -30,20 +28,20 @@ bool mc_lower_reaches(mc_device* device, mc_device* other) {
          is_linked(device, other);
 }
 
-bool mc_lower_fits_granularity(const mc_device* doer, const mc_endpoint* dst,
+bool mc_lower_fits_granularity(const mc_device* copier, const mc_endpoint* dst,
                                const mc_endpoint* src, mc_piece_bits bits) {
   return (dst->device == NULL ||
-          mc_fits_granularity(doer, dst->memory, bits.sizes | bits.dst_strides)) &&
+          mc_fits_granularity(copier, dst->memory, bits.sizes | bits.dst_strides)) &&
          (src->device == NULL ||
-          mc_fits_granularity(doer, src->memory, bits.sizes | bits.src_strides));
+          mc_fits_granularity(copier, src->memory, bits.sizes | bits.src_strides));
 }
 
-static size_t position_of(const mc_device* doer, const mc_endpoint* end) {
-  if (end->device != NULL) return mc_position(doer, end->memory);
+static size_t position_of(const mc_device* copier, const mc_endpoint* end) {
+  if (end->device != NULL) return mc_position(copier, end->memory);
   return (uintptr_t)end->memory.allocation + end->memory.offset;
 }
 
-static bool may_queue(const mc_device* doer, const mc_endpoint* dst, const mc_endpoint* src,
+static bool may_queue(const mc_device* copier, const mc_endpoint* dst, const mc_endpoint* src,
                       mc_piece_bits bits) {
   static const uint32_t blocking[] = {
       [megcoreMemcpyHostToDevice] = megcoreLimitBlockingUpload,
@@ -51,23 +49,23 @@ static bool may_queue(const mc_device* doer, const mc_endpoint* dst, const mc_en
       [megcoreMemcpyDeviceToDevice] = megcoreLimitBlockingDeviceCopy,
       [megcoreMemcpyHostToHost] = 0};
   const size_t positions =
-      position_of(doer, dst) | position_of(doer, src) | bits.dst_strides | bits.src_strides;
-  return !mc_device_has(doer, blocking[mc_direction(dst, src)]) &&
-         (positions & (doer->limits.queuedAlignment - 1)) == 0 &&
-         mc_lower_step(doer, SIZE_MAX, true) > 0;
+      position_of(copier, dst) | position_of(copier, src) | bits.dst_strides | bits.src_strides;
+  return !mc_device_has(copier, blocking[mc_direction(dst, src)]) &&
+         (positions & (copier->limits.queuedAlignment - 1)) == 0 &&
+         mc_lower_step(copier, SIZE_MAX, true) > 0;
 }
 
-bool mc_lower_takes(mc_device* doer, const mc_endpoint* dst, const mc_endpoint* src,
+bool mc_lower_takes(mc_device* copier, const mc_endpoint* dst, const mc_endpoint* src,
                     mc_piece_bits bits, bool queued) {
-  if (!mc_lower_fits_granularity(doer, dst, src, bits)) return false;
-  if (queued && !may_queue(doer, dst, src, bits)) return false;
+  if (!mc_lower_fits_granularity(copier, dst, src, bits)) return false;
+  if (queued && !may_queue(copier, dst, src, bits)) return false;
   if (dst->device != NULL && src->device != NULL) {
-    return mc_lower_reaches(doer, dst->device == doer ? src->device : dst->device);
+    return mc_lower_reaches(copier, dst->device == copier ? src->device : dst->device);
   }
   const mc_endpoint* host = dst->device == NULL ? dst : src;
   /* What the core hands out in place of pinned memory is pageable to the backend. */
-  const bool pinned = doer->slots.allocateHost != NULL && host->pinned_for == doer;
-  return pinned || !(queued || mc_device_has(doer, megcoreLimitPinnedOnly));
+  const bool pinned = copier->slots.allocateHost != NULL && host->pinned_for == copier;
+  return pinned || !(queued || mc_device_has(copier, megcoreLimitPinnedOnly));
 }
 
 size_t mc_lower_step(const mc_device* device, size_t limit, bool queued) {
@@ -89,12 +87,12 @@ megcoreStatus_t mc_lower_enqueue(const mc_device* device, void* queue,
 }
 
 bool mc_lower_fill(const mc_device* device, const mc_command* command, megcoreBackendFill_t* fill) {
-  fill->dst = mc_place_memory(command->fill.dst);
-  fill->size = command->fill.size;
-  memcpy(fill->pattern, command->fill.pattern, sizeof fill->pattern);
+  fill->dst = mc_place_memory(command->dst);
+  fill->size = command->size;
+  memcpy(fill->pattern, command->pattern, sizeof fill->pattern);
   if (!mc_fits_granularity(device, fill->dst, fill->size)) return false;
-  const size_t position = mc_device_is_host(device) ? 0 : mc_position(device, fill->dst);
-  for (size_t size = command->pattern_size; size <= sizeof fill->pattern; size *= 2) {
+  const size_t position = device->is_host ? 0 : mc_position(device, fill->dst);
+  for (size_t size = command->variant; size <= sizeof fill->pattern; size *= 2) {
     if (((position | fill->size) & (size - 1)) != 0 || size > device->limits.maxCopy) return false;
     fill->patternSize = size;
     if (device->limits.fillPatterns & size) return true;

@@ -1,8 +1,6 @@
 /* What the blocking and the queued path both need in order to fit a copy or fill to a backend. */
-#ifndef MEGCORE_QUEUE_COPY_LOWERING_H_
-#define MEGCORE_QUEUE_COPY_LOWERING_H_
+#pragma once
 
-#include "megcore/device/device.h"
 #include "megcore/queue/command.h"
 
 /* One side of a copy. */
@@ -17,7 +15,7 @@ static inline mc_endpoint mc_endpoint_of(mc_device* device, mc_place place, mc_s
   if (side == MC_SIDE_REMOTE) {
     return (mc_endpoint){.device = place.region->device, .memory = mc_place_memory(place)};
   }
-  if (side == MC_SIDE_LOCAL && !mc_device_is_host(device)) {
+  if (side == MC_SIDE_LOCAL && !device->is_host) {
     return (mc_endpoint){
         .device = device, .memory = mc_place_memory(place), .foreign = place.region == NULL};
   }
@@ -26,10 +24,10 @@ static inline mc_endpoint mc_endpoint_of(mc_device* device, mc_place place, mc_s
 }
 
 /* Of a flat copy. A backend on host memory still does those that have no other device in them. */
-static inline void mc_lower_endpoints(mc_device* device, const mc_command* command,
-                                      mc_endpoint* dst, mc_endpoint* src) {
-  *dst = mc_endpoint_of(device, command->copy.dst, command->dst_side);
-  *src = mc_endpoint_of(device, command->copy.src, command->src_side);
+static inline void mc_command_endpoints(mc_device* device, const mc_command* command,
+                                        mc_endpoint* dst, mc_endpoint* src) {
+  *dst = mc_endpoint_of(device, command->dst, command->dst_side);
+  *src = mc_endpoint_of(device, command->src, command->src_side);
   if (dst->device != NULL || src->device != NULL) return;
   if (command->dst_side == MC_SIDE_LOCAL) dst->device = device;
   if (command->src_side == MC_SIDE_LOCAL) src->device = device;
@@ -40,8 +38,8 @@ static inline char* mc_host_address(mc_endpoint end) {
 }
 
 /* Whose slots do a copy for a handle of `device`. At least one side is a device's. */
-static inline mc_device* mc_doer(mc_device* device, const mc_endpoint* dst,
-                                 const mc_endpoint* src) {
+static inline mc_device* mc_copying_device(mc_device* device, const mc_endpoint* dst,
+                                           const mc_endpoint* src) {
   if (src->device == NULL) return dst->device;
   return dst->device == NULL || src->device == device ? src->device : dst->device;
 }
@@ -64,14 +62,14 @@ static inline size_t mc_divide_up(size_t n, size_t divisor) {
 }
 
 /* Around each blocking slot that copies or fills. */
-static inline megcoreStatus_t mc_take_turn(mc_device* device) {
-  if (mc_device_is_barred(device)) return mc_fail_barred(device->barred);
-  if (!mc_device_has(device, megcoreLimitConcurrent)) mc_lock(&device->turn_lock);
+static inline megcoreStatus_t mc_begin_blocking_call(mc_device* device) {
+  if (mc_device_is_unusable(device)) return mc_fail_unusable(device->unusable);
+  if (!mc_device_has(device, megcoreLimitConcurrent)) mc_lock(&device->blocking_lock);
   return megcoreSuccess;
 }
 
-static inline void mc_end_turn(mc_device* device) {
-  if (!mc_device_has(device, megcoreLimitConcurrent)) mc_unlock(&device->turn_lock);
+static inline void mc_end_blocking_call(mc_device* device) {
+  if (!mc_device_has(device, megcoreLimitConcurrent)) mc_unlock(&device->blocking_lock);
 }
 
 /* What alignment limits apply to: the address, or the offset where allocations are opaque. */
@@ -114,11 +112,11 @@ typedef struct {
   size_t src_strides;
 } mc_piece_bits;
 
-bool mc_lower_fits_granularity(const mc_device* doer, const mc_endpoint* dst,
+bool mc_lower_fits_granularity(const mc_device* copier, const mc_endpoint* dst,
                                const mc_endpoint* src, mc_piece_bits bits);
 
-/* Whether the doer's copy slots take every piece as it is, leaving maxCopy aside. */
-bool mc_lower_takes(mc_device* doer, const mc_endpoint* dst, const mc_endpoint* src,
+/* Whether the copying device's copy slots take every piece as it is, leaving maxCopy aside. */
+bool mc_lower_takes(mc_device* copier, const mc_endpoint* dst, const mc_endpoint* src,
                     mc_piece_bits bits, bool queued);
 
 /* The most bytes, up to `limit`, at which a copy may be cut; 0 if there is no such size. */
@@ -130,5 +128,3 @@ megcoreStatus_t mc_lower_enqueue(const mc_device* device, void* queue,
 
 /* The command as a fill that the backend's slots take, if there is such a form. */
 bool mc_lower_fill(const mc_device* device, const mc_command* command, megcoreBackendFill_t* fill);
-
-#endif

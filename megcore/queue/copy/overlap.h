@@ -1,8 +1,7 @@
 /* Whether the elements of strided layouts share a byte. The question is a knapsack problem in
  * general, so the search has a budget. Slices, permutations and interleavings of arrays take a few
  * steps, whatever their size. */
-#ifndef MEGCORE_QUEUE_COPY_OVERLAP_H_
-#define MEGCORE_QUEUE_COPY_OVERLAP_H_
+#pragma once
 
 #include <stdint.h>
 
@@ -34,5 +33,3 @@ typedef struct {
 
 /* `reach` is the last byte of `b` less the first of `a`, where their extents meet. */
 mc_overlap mc_overlap_of_lattices(const mc_lattice* a, const mc_lattice* b, uint64_t reach);
-
-#endif

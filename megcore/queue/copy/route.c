@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "megcore/base/numbers.h"
-
 /* Costs in nanoseconds. They are orders of magnitude for a card on PCIe, and only rank routes. */
 enum {
   QUEUED_CALL = 3000,
@@ -45,9 +43,9 @@ static double cost_of_bytes(size_t bytes) {
   return (double)bytes / BYTES_PER_NANOSECOND;
 }
 
-static mc_route by_2d(const mc_job* job, const mc_device* doer, size_t along, bool queued) {
+static mc_route by_2d(const mc_job* job, const mc_device* copier, size_t along, bool queued) {
   const mc_axis* axis = &job->layout.axes[along];
-  const megcoreBackendLimits_t* limits = &doer->limits;
+  const megcoreBackendLimits_t* limits = &copier->limits;
   const size_t run = job->layout.run;
   if (axis->src_stride < (ptrdiff_t)run ||
       mc_max((size_t)axis->dst_stride, (size_t)axis->src_stride) > limits->maxPitch) {
@@ -55,7 +53,7 @@ static mc_route by_2d(const mc_job* job, const mc_device* doer, size_t along, bo
   }
   const size_t width = run <= mc_min(limits->maxWidth, limits->maxCopy)
                            ? run
-                           : mc_lower_step(doer, limits->maxWidth, queued);
+                           : mc_lower_step(copier, limits->maxWidth, queued);
   if (width == 0) return no_route;
   const size_t height = mc_min(mc_min(axis->count, limits->maxHeight), limits->maxCopy / width);
   if (height < 2) return no_route;
@@ -73,42 +71,40 @@ size_t mc_route_batch_size(const mc_device* device) {
   return mc_min(device->limits.maxBatch, MAX_BATCH);
 }
 
-static mc_route by_batch(const mc_job* job, const mc_device* doer, bool queued) {
-  if (job->layout.run > doer->limits.maxCopy) return no_route;
-  const size_t calls = mc_divide_up(mc_layout_count(&job->layout, 0), mc_route_batch_size(doer));
+static mc_route by_batch(const mc_job* job, const mc_device* copier, bool queued) {
+  if (job->layout.run > copier->limits.maxCopy) return no_route;
+  const size_t calls = mc_divide_up(mc_layout_count(&job->layout, 0), mc_route_batch_size(copier));
   return priced(MC_ROUTE_BATCH, queued, (double)calls, count_runs(job) * BATCH_ENTRY);
 }
 
-static mc_route by_kernel(const mc_job* job, mc_device* doer, bool queued) {
-  mc_device* other = job->dst.device == doer ? job->src.device : job->dst.device;
-  if (other == NULL || !mc_lower_fits_granularity(doer, &job->dst, &job->src, mc_job_bits(job)) ||
-      (other != doer && !mc_lower_reaches(doer, other))) {
+static mc_route by_kernel(const mc_job* job, mc_device* copier, bool queued) {
+  mc_device* other = job->dst.device == copier ? job->src.device : job->dst.device;
+  if (other == NULL || !mc_lower_fits_granularity(copier, &job->dst, &job->src, mc_job_bits(job)) ||
+      (other != copier && !mc_lower_reaches(copier, other))) {
     return no_route;
   }
   /* A little dearer than one plain call, which needs no code loaded. */
   return priced(MC_ROUTE_KERNEL, queued, 1, QUEUED_CALL / 2.0);
 }
 
-/* The groups that the device has and that may be used in this way. */
-static uint32_t usable_groups(const mc_device* doer, uint32_t way, bool to_peer, uint32_t without) {
-  uint32_t groups = doer->slots.copyStrided != NULL ? megcoreGroupStrided : 0;
-  if (!to_peer && doer->slots.copy2D != NULL && (doer->limits.missing2DWays & way) == 0) {
-    groups |= megcoreGroupCopy2D;
-  }
-  if (!to_peer && doer->slots.copyBatch != NULL && (doer->limits.missingBatchWays & way) == 0) {
-    groups |= megcoreGroupBatch;
-  }
-  return groups & ~without;
+/* The slots that the device lacks, or that may not be used in this way. */
+static uint32_t unusable_slots(const mc_device* copier, uint32_t way, bool to_peer) {
+  uint32_t without = copier->slots.copyStrided == NULL ? MC_WITHOUT_KERNEL : 0;
+  if (to_peer || copier->slots.copy2D == NULL || copier->limits.missing2DWays & way)
+    without |= MC_WITHOUT_2D;
+  if (to_peer || copier->slots.copyBatch == NULL || copier->limits.missingBatchWays & way)
+    without |= MC_WITHOUT_BATCH;
+  return without;
 }
 
-static mc_route straight(const mc_job* job, bool queued, uint32_t without) {
-  mc_device* doer = mc_doer(job->device, &job->dst, &job->src);
-  if (queued && doer != job->device) return no_route;
+mc_route mc_route_straight(const mc_job* job, bool queued, uint32_t without) {
+  mc_device* copier = mc_copying_device(job->device, &job->dst, &job->src);
+  if (queued && copier != job->device) return no_route;
   const megcoreMemcpyKind_t kind = mc_direction(&job->dst, &job->src);
   const bool on_device = kind == megcoreMemcpyDeviceToDevice;
-  const bool as_it_is = mc_lower_takes(doer, &job->dst, &job->src, mc_job_bits(job), queued);
+  const bool as_it_is = mc_lower_takes(copier, &job->dst, &job->src, mc_job_bits(job), queued);
   const double calls =
-      count_runs(job) * (double)mc_divide_up(job->layout.run, doer->limits.maxCopy);
+      count_runs(job) * (double)mc_divide_up(job->layout.run, copier->limits.maxCopy);
   mc_route best = no_route;
   if (as_it_is) {
     best = priced(MC_ROUTE_RUNS, queued, calls, 0);
@@ -117,18 +113,14 @@ static mc_route straight(const mc_job* job, bool queued, uint32_t without) {
                   cost_of_bytes(mc_job_bytes(job)));
   }
   if (job->layout.rank == 0) return best;
-  const uint32_t groups = usable_groups(doer, mc_way(kind, queued),
-                                        on_device && job->dst.device != job->src.device, without);
-  for (size_t i = 0; as_it_is && groups & megcoreGroupCopy2D && i < job->layout.rank; ++i) {
-    consider(&best, by_2d(job, doer, i, queued));
+  without |=
+      unusable_slots(copier, mc_way(kind, queued), on_device && job->dst.device != job->src.device);
+  for (size_t i = 0; as_it_is && !(without & MC_WITHOUT_2D) && i < job->layout.rank; ++i) {
+    consider(&best, by_2d(job, copier, i, queued));
   }
-  if (as_it_is && groups & megcoreGroupBatch) consider(&best, by_batch(job, doer, queued));
-  if (groups & megcoreGroupStrided) consider(&best, by_kernel(job, doer, queued));
+  if (as_it_is && !(without & MC_WITHOUT_BATCH)) consider(&best, by_batch(job, copier, queued));
+  if (!(without & MC_WITHOUT_KERNEL)) consider(&best, by_kernel(job, copier, queued));
   return best;
-}
-
-mc_route mc_route_straight(const mc_job* job, uint32_t without) {
-  return straight(job, false, without);
 }
 
 void mc_route_tile(const mc_job* job, mc_route_kind kind, mc_tiled_job* tiled) {
@@ -171,32 +163,32 @@ static mc_route for_all_tiles(const mc_tiled_job* tiled, mc_route first_tile, do
 }
 
 static mc_route by_packing(const mc_job* job, mc_route_kind kind, uint32_t without) {
-  mc_device* doer = mc_doer(job->device, &job->dst, &job->src);
+  mc_device* copier = mc_copying_device(job->device, &job->dst, &job->src);
   mc_tiled_job tiled;
   mc_route_tile(job, kind, &tiled);
-  const mc_steps steps = mc_route_steps(&tiled, 0, (mc_endpoint){.pinned_for = doer});
+  const mc_steps steps = mc_route_steps(&tiled, 0, (mc_endpoint){.pinned_for = copier});
   const mc_job* step = tiled.reversed ? &steps.fill : &steps.drain;
-  mc_route tile = straight(step, false, without);
+  mc_route tile = mc_route_straight(step, false, without);
   if (kind == MC_ROUTE_SPAN) {
     tile.cost += cost_of_bytes(step->layout.run);
     if (!tiled.reversed) tile = sum_of(tile, tile);
   } else if (kind == MC_ROUTE_SCRATCH) {
-    const mc_steps halves = mc_job_through(step, (mc_endpoint){.device = doer}, MC_FORM_DENSE);
-    tile = sum_of(straight(&halves.fill, false, without), straight(&halves.drain, false, without));
+    const mc_steps halves = mc_job_through(step, (mc_endpoint){.device = copier}, MC_FORM_DENSE);
+    tile = sum_of(mc_route_straight(&halves.fill, false, without), mc_route_straight(&halves.drain, false, without));
   }
   return for_all_tiles(&tiled, tile, cost_of_bytes(mc_job_bytes(job)) + count_runs(job) * HOST_RUN);
 }
 
 static mc_route across_link(const mc_job* job, uint32_t without) {
-  const mc_device* doer = mc_doer(job->device, &job->dst, &job->src);
-  mc_route best = straight(job, false, without);
+  const mc_device* copier = mc_copying_device(job->device, &job->dst, &job->src);
+  mc_route best = mc_route_straight(job, false, without);
   if (job->layout.rank == 0) return best;
   consider(&best, by_packing(job, MC_ROUTE_PACK, without));
-  if (job->dst.device == NULL || doer->limits.copyGranularity > 1) {
+  if (job->dst.device == NULL || copier->limits.copyGranularity > 1) {
     consider(&best, by_packing(job, MC_ROUTE_SPAN, without));
   }
-  if (doer->slots.copyStrided != NULL &&
-      (without & (MC_WITHOUT_SCRATCH | megcoreGroupStrided)) == 0) {
+  if (copier->slots.copyStrided != NULL &&
+      (without & (MC_WITHOUT_SCRATCH | MC_WITHOUT_KERNEL)) == 0) {
     consider(&best, by_packing(job, MC_ROUTE_SCRATCH, without));
   }
   return best;
@@ -216,7 +208,7 @@ static mc_route by_relay(const mc_job* job, mc_route_kind kind, uint32_t without
 
 static mc_route blocking(const mc_job* job, uint32_t without) {
   if (job->dst.device == NULL || job->src.device == NULL) return across_link(job, without);
-  mc_route best = straight(job, false, without);
+  mc_route best = mc_route_straight(job, false, without);
   if (best.calls == 1 || (job->layout.rank == 0 && best.calls > 0)) return best;
   consider(&best, by_relay(job, MC_ROUTE_RELAY, without));
   if ((without & MC_WITHOUT_WIDE_BUFFER) == 0) {
@@ -227,7 +219,7 @@ static mc_route blocking(const mc_job* job, uint32_t without) {
 
 mc_route mc_route_choose(const mc_job* job, bool may_queue, uint32_t without) {
   if (job->dst.device == NULL && job->src.device == NULL) return (mc_route){.kind = MC_ROUTE_HOST};
-  const mc_route queued = may_queue ? straight(job, true, without) : no_route;
+  const mc_route queued = may_queue ? mc_route_straight(job, true, without) : no_route;
   if (queued.cost <= STALL || (queued.queued && job->layout.rank == 0)) return queued;
   const mc_route waited = blocking(job, without);
   return queued.cost <= waited.cost + STALL ? queued : waited;

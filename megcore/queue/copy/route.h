@@ -1,6 +1,5 @@
 /* Choosing how a backend is to do a strided copy: the cheapest way that its limits allow. */
-#ifndef MEGCORE_QUEUE_COPY_ROUTE_H_
-#define MEGCORE_QUEUE_COPY_ROUTE_H_
+#pragma once
 
 #include "megcore/queue/copy/job.h"
 
@@ -31,15 +30,20 @@ typedef struct {
   size_t height;
 } mc_route;
 
-/* What a copy has to do without: the megcoreGroup bit of each slot that has refused it, and these.
- */
-enum { MC_WITHOUT_SCRATCH = 1 << 29, MC_WITHOUT_WIDE_BUFFER = 1 << 30 };
+/* What a copy has to do without: each slot that has refused it, and memory that was short. */
+enum {
+  MC_WITHOUT_2D = 1 << 0,
+  MC_WITHOUT_BATCH = 1 << 1,
+  MC_WITHOUT_KERNEL = 1 << 2,
+  MC_WITHOUT_SCRATCH = 1 << 3,
+  MC_WITHOUT_WIDE_BUFFER = 1 << 4,
+};
 
 /* With `may_queue`, the route may be one for a backend queue of the job's device. */
 mc_route mc_route_choose(const mc_job* job, bool may_queue, uint32_t without);
 
-/* The cheapest blocking route that goes straight. Between host and device there always is one. */
-mc_route mc_route_straight(const mc_job* job, uint32_t without);
+/* The cheapest route that goes straight. Between host and device there always is a blocking one. */
+mc_route mc_route_straight(const mc_job* job, bool queued, uint32_t without);
 
 /* Entries in one batch. */
 size_t mc_route_batch_size(const mc_device* device);
@@ -57,4 +61,16 @@ enum { MC_WIDE_BUFFER_BYTES = 256 << 20 };
 void mc_route_tile(const mc_job* job, mc_route_kind kind, mc_tiled_job* tiled);
 mc_steps mc_route_steps(const mc_tiled_job* tiled, size_t index, mc_endpoint buffer);
 
-#endif
+/* What one attempt at a copy works with. */
+typedef struct {
+  void* queue;                       /* the backend's, for a queued route */
+  const megcoreParallel_t* parallel; /* for the others */
+  _Atomic uint32_t* without;         /* gathers what the next attempt must do without */
+} mc_copy_context;
+
+megcoreStatus_t mc_straight_copy(const mc_job* job, const mc_route* route,
+                                 const mc_copy_context* context);
+
+/* One call of the batch slot. */
+megcoreStatus_t mc_straight_batch(mc_device* device, const megcoreBackendCopy_t* copies,
+                                  size_t count, const mc_copy_context* context);

@@ -1,20 +1,17 @@
-#include "megcore/queue/copy/straight.h"
-
-#include "hal/host/alloc.h"
-#include "megcore/base/error.h"
-#include "megcore/base/numbers.h"
+/* Doing a strided copy by a route that goes straight from one side to the other. */
+#include "megcore/queue/copy/route.h"
 #include "megcore/queue/copy/transfer.h"
 
 enum { WIDEST_UNIT = 16 };
 
-static megcoreStatus_t begin_call(mc_device* device, const mc_means* means) {
-  return means->queue != NULL ? megcoreSuccess : mc_take_turn(device);
+static megcoreStatus_t begin_call(mc_device* device, const mc_copy_context* context) {
+  return context->queue != NULL ? megcoreSuccess : mc_begin_blocking_call(device);
 }
 
-static megcoreStatus_t end_call(mc_device* device, const mc_means* means, uint32_t group,
+static megcoreStatus_t end_call(mc_device* device, const mc_copy_context* context, uint32_t slot,
                                 megcoreStatus_t status) {
-  if (means->queue == NULL) mc_end_turn(device);
-  if (status == megcoreErrorUnsupported) *means->without |= group;
+  if (context->queue == NULL) mc_end_blocking_call(device);
+  if (status == megcoreErrorUnsupported) *context->without |= slot;
   return status;
 }
 
@@ -25,40 +22,40 @@ static megcoreBackendCopy_t piece_at(const mc_job* job, ptrdiff_t dst, ptrdiff_t
 }
 
 static megcoreStatus_t copy_piece(const mc_job* job, ptrdiff_t dst, ptrdiff_t src, size_t size,
-                                  const mc_means* means) {
-  if (means->queue != NULL) {
+                                  const mc_copy_context* context) {
+  if (context->queue != NULL) {
     const megcoreBackendCopy_t piece = piece_at(job, dst, src, size);
-    return mc_lower_enqueue(job->device, means->queue, &piece);
+    return mc_lower_enqueue(job->device, context->queue, &piece);
   }
   const mc_endpoint to = mc_endpoint_at(job->dst, dst);
   const mc_endpoint from = mc_endpoint_at(job->src, src);
-  return mc_transfer(job->device, &to, &from, size, means->parallel);
+  return mc_transfer(job->device, &to, &from, size, context->parallel);
 }
 
-static megcoreStatus_t by_runs(const mc_job* job, const mc_means* means) {
+static megcoreStatus_t by_runs(const mc_job* job, const mc_copy_context* context) {
   const mc_layout* layout = &job->layout;
   mc_cursor at = {0};
   megcoreStatus_t status;
   do {
-    status = copy_piece(job, at.dst, at.src, layout->run, means);
+    status = copy_piece(job, at.dst, at.src, layout->run, context);
   } while (status == megcoreSuccess && mc_cursor_next(&at, layout->axes, layout->rank));
   return status;
 }
 
-static megcoreStatus_t copy_rectangle(const mc_job* job, mc_device* doer, const mc_cursor* at,
-                                      size_t width, mc_axis rows, const mc_means* means) {
-  if (rows.count == 1) return copy_piece(job, at->dst, at->src, width, means);
+static megcoreStatus_t copy_rectangle(const mc_job* job, mc_device* copier, const mc_cursor* at,
+                                      size_t width, mc_axis rows, const mc_copy_context* context) {
+  if (rows.count == 1) return copy_piece(job, at->dst, at->src, width, context);
   const megcoreBackendCopy2D_t copy = {piece_at(job, at->dst, at->src, width), rows.count,
                                        (size_t)rows.dst_stride, (size_t)rows.src_stride};
-  const megcoreStatus_t status = begin_call(doer, means);
+  const megcoreStatus_t status = begin_call(copier, context);
   if (status != megcoreSuccess) return status;
-  return end_call(doer, means, megcoreGroupCopy2D,
-                  doer->slots.copy2D(doer->native, means->queue, &copy));
+  return end_call(copier, context, MC_WITHOUT_2D,
+                  copier->slots.copy2D(copier->native, context->queue, &copy));
 }
 
 /* The rectangles of one plane, which the limits may have cut both ways. */
-static megcoreStatus_t copy_plane(const mc_job* job, mc_device* doer, const mc_route* route,
-                                  const mc_cursor* plane, const mc_means* means) {
+static megcoreStatus_t copy_plane(const mc_job* job, mc_device* copier, const mc_route* route,
+                                  const mc_cursor* plane, const mc_copy_context* context) {
   const mc_axis* axis = &job->layout.axes[route->axis];
   const size_t run = job->layout.run;
   megcoreStatus_t status = megcoreSuccess;
@@ -68,36 +65,37 @@ static megcoreStatus_t copy_plane(const mc_job* job, mc_device* doer, const mc_r
     for (size_t x = 0; x < run && status == megcoreSuccess; x += route->width) {
       const mc_cursor at = {.dst = plane->dst + (ptrdiff_t)y * axis->dst_stride + (ptrdiff_t)x,
                             .src = plane->src + (ptrdiff_t)y * axis->src_stride + (ptrdiff_t)x};
-      status = copy_rectangle(job, doer, &at, mc_min(route->width, run - x), rows, means);
+      status = copy_rectangle(job, copier, &at, mc_min(route->width, run - x), rows, context);
     }
   }
   return status;
 }
 
-static megcoreStatus_t by_2d(const mc_job* job, mc_device* doer, const mc_route* route,
-                             const mc_means* means) {
+static megcoreStatus_t by_2d(const mc_job* job, mc_device* copier, const mc_route* route,
+                             const mc_copy_context* context) {
   mc_layout planes = job->layout;
   planes.axes[route->axis].count = 1;
   mc_cursor at = {0};
   megcoreStatus_t status;
   do {
-    status = copy_plane(job, doer, route, &at, means);
+    status = copy_plane(job, copier, route, &at, context);
   } while (status == megcoreSuccess && mc_cursor_next(&at, planes.axes, planes.rank));
   return status;
 }
 
 megcoreStatus_t mc_straight_batch(mc_device* device, const megcoreBackendCopy_t* copies,
-                                  size_t count, const mc_means* means) {
-  const megcoreStatus_t status = begin_call(device, means);
+                                  size_t count, const mc_copy_context* context) {
+  const megcoreStatus_t status = begin_call(device, context);
   if (status != megcoreSuccess) return status;
-  return end_call(device, means, megcoreGroupBatch,
-                  device->slots.copyBatch(device->native, means->queue, copies, count));
+  return end_call(device, context, MC_WITHOUT_BATCH,
+                  device->slots.copyBatch(device->native, context->queue, copies, count));
 }
 
-static megcoreStatus_t by_batches(const mc_job* job, mc_device* doer, const mc_means* means) {
+static megcoreStatus_t by_batches(const mc_job* job, mc_device* copier,
+                                  const mc_copy_context* context) {
   const mc_layout* layout = &job->layout;
   size_t left = mc_layout_count(layout, 0);
-  const size_t most = mc_min(left, mc_route_batch_size(doer));
+  const size_t most = mc_min(left, mc_route_batch_size(copier));
   megcoreBackendCopy_t* copies = mc_alloc(most * sizeof *copies);
   if (copies == NULL) return mc_fail_host_memory();
   mc_cursor at = {0};
@@ -108,7 +106,7 @@ static megcoreStatus_t by_batches(const mc_job* job, mc_device* doer, const mc_m
       copies[i] = piece_at(job, at.dst, at.src, layout->run);
       mc_cursor_next(&at, layout->axes, layout->rank);
     }
-    status = mc_straight_batch(doer, copies, count, means);
+    status = mc_straight_batch(copier, copies, count, context);
   }
   mc_free(copies);
   return status;
@@ -130,10 +128,11 @@ static size_t find_cross_axis(const mc_axis* axes, size_t rank) {
   return cross;
 }
 
-static megcoreBackendStrided_t prepare_for_kernel(const mc_job* job, const mc_device* doer) {
+static megcoreBackendStrided_t prepare_for_kernel(const mc_job* job, const mc_device* copier) {
   const mc_piece_bits bits = mc_job_bits(job);
-  const size_t all_bits = mc_position(doer, job->dst.memory) | mc_position(doer, job->src.memory) |
-                          bits.sizes | bits.dst_strides | bits.src_strides | WIDEST_UNIT;
+  const size_t all_bits = mc_position(copier, job->dst.memory) |
+                          mc_position(copier, job->src.memory) | bits.sizes | bits.dst_strides |
+                          bits.src_strides | WIDEST_UNIT;
   const size_t unit = (size_t)1 << __builtin_ctzll(all_bits);
   megcoreBackendStrided_t copy = {.dst = job->dst.memory,
                                   .src = job->src.memory,
@@ -156,24 +155,27 @@ static megcoreBackendStrided_t prepare_for_kernel(const mc_job* job, const mc_de
   return copy;
 }
 
-static megcoreStatus_t by_kernel(const mc_job* job, mc_device* doer, const mc_means* means) {
-  const megcoreBackendStrided_t copy = prepare_for_kernel(job, doer);
-  const megcoreStatus_t status = begin_call(doer, means);
+static megcoreStatus_t by_kernel(const mc_job* job, mc_device* copier,
+                                 const mc_copy_context* context) {
+  const megcoreBackendStrided_t copy = prepare_for_kernel(job, copier);
+  const megcoreStatus_t status = begin_call(copier, context);
   if (status != megcoreSuccess) return status;
-  return end_call(doer, means, megcoreGroupStrided,
-                  doer->slots.copyStrided(doer->native, means->queue, &copy));
+  return end_call(copier, context, MC_WITHOUT_KERNEL,
+                  copier->slots.copyStrided(copier->native, context->queue, &copy));
 }
 
-megcoreStatus_t mc_straight_copy(const mc_job* job, const mc_route* route, const mc_means* means) {
-  mc_device* doer = mc_doer(job->device, &job->dst, &job->src);
+megcoreStatus_t mc_straight_copy(const mc_job* job, const mc_route* route,
+                                 const mc_copy_context* context) {
+  mc_device* copier = mc_copying_device(job->device, &job->dst, &job->src);
   switch (route->kind) {
     case MC_ROUTE_2D:
-      return by_2d(job, doer, route, means);
+      return by_2d(job, copier, route, context);
     case MC_ROUTE_BATCH:
-      return by_batches(job, doer, means);
+      return by_batches(job, copier, context);
     case MC_ROUTE_KERNEL:
-      return by_kernel(job, doer, means);
+      return by_kernel(job, copier, context);
     default:
-      return by_runs(job, means);
+      MC_ASSERT(route->kind == MC_ROUTE_RUNS);
+      return by_runs(job, context);
   }
 }

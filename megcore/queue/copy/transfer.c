@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "hal/host/copy.h"
-#include "megcore/base/numbers.h"
-#include "megcore/queue/copy/chunks.h"
+#include "megcore/memory/region/backing.h"
+#include "megcore/queue/thread_pool.h"
 
 /* One device's blocking slots, with the threads that they may use. */
 typedef struct {
@@ -20,20 +20,20 @@ typedef struct {
 /* For a copy that keeps to every limit but maxCopy. */
 static megcoreStatus_t copy_directly(channel via, const megcoreBackendCopy_t* copy) {
   mc_device* device = via.device;
-  megcoreStatus_t status = mc_take_turn(device);
+  megcoreStatus_t status = mc_begin_blocking_call(device);
   if (status != megcoreSuccess) return status;
   for (size_t done = 0, size = 0; done < copy->size && status == megcoreSuccess; done += size) {
     size = mc_min(copy->size - done, device->limits.maxCopy);
     const megcoreBackendCopy_t part = mc_copy_part(copy, done, size);
     status = device->slots.copy(device->native, &part, via.parallel);
   }
-  mc_end_turn(device);
+  mc_end_blocking_call(device);
   return status;
 }
 
 static megcoreStatus_t fill_directly(channel via, const megcoreBackendFill_t* fill) {
   mc_device* device = via.device;
-  megcoreStatus_t status = mc_take_turn(device);
+  megcoreStatus_t status = mc_begin_blocking_call(device);
   if (status != megcoreSuccess) return status;
   const size_t step = mc_round_down(device->limits.maxCopy, fill->patternSize);
   for (size_t done = 0, size = 0; done < fill->size && status == megcoreSuccess; done += size) {
@@ -41,7 +41,7 @@ static megcoreStatus_t fill_directly(channel via, const megcoreBackendFill_t* fi
     const megcoreBackendFill_t part = mc_fill_part(fill, done, size);
     status = device->slots.fill(device->native, &part, via.parallel);
   }
-  mc_end_turn(device);
+  mc_end_blocking_call(device);
   return status;
 }
 
@@ -113,39 +113,11 @@ static megcoreStatus_t move(channel via, bool upload, megcoreNativeMemory_t memo
   return status;
 }
 
-typedef struct {
-  mc_device* to;
-  mc_device* from;
-  const megcoreBackendCopy_t* copy;
-} relay;
-
-static megcoreStatus_t relay_chunk(const void* user, size_t index,
-                                   const megcoreParallel_t* parallel) {
-  const relay* whole = user;
-  const size_t done = index * MC_STAGING_BYTES;
-  const megcoreBackendCopy_t part =
-      mc_copy_part(whole->copy, done, mc_min(whole->copy->size - done, MC_STAGING_BYTES));
-  mc_region* staging = NULL;
-  megcoreStatus_t status = mc_staging_take(whole->from, MC_REGION_PINNED, &staging);
-  if (status != megcoreSuccess) return status;
-  host_memory staged = {staging->base, true};
-  status = move((channel){whole->from, parallel}, false, part.src, staged, part.size);
-  staged.pinned = whole->to == whole->from;
-  if (status == megcoreSuccess) {
-    status = move((channel){whole->to, parallel}, true, part.dst, staged, part.size);
-  }
-  mc_staging_give(staging);
-  return status;
-}
-
-/* `doer` is one of the two ends. */
-static bool can_copy_directly(mc_device* doer, mc_device* other, const megcoreBackendCopy_t* copy) {
-  return mc_fits_granularity(doer, copy->dst, copy->size) &&
-         mc_fits_granularity(doer, copy->src, copy->size) && mc_lower_reaches(doer, other);
-}
-
-static host_memory as_host_memory(mc_endpoint end, const mc_device* user) {
-  return (host_memory){mc_host_address(end), end.pinned_for == user};
+/* `copier` is one of the two ends. */
+static bool can_copy_directly(mc_device* copier, mc_device* other,
+                              const megcoreBackendCopy_t* copy) {
+  return mc_fits_granularity(copier, copy->dst, copy->size) &&
+         mc_fits_granularity(copier, copy->src, copy->size) && mc_lower_reaches(copier, other);
 }
 
 megcoreStatus_t mc_transfer(mc_device* device, const mc_endpoint* dst, const mc_endpoint* src,
@@ -154,36 +126,37 @@ megcoreStatus_t mc_transfer(mc_device* device, const mc_endpoint* dst, const mc_
     mc_host_copy(mc_host_address(*dst), mc_host_address(*src), size, parallel);
     return megcoreSuccess;
   }
-  const channel via = {mc_doer(device, dst, src), parallel};
-  if (src->device == NULL)
-    return move(via, true, dst->memory, as_host_memory(*src, via.device), size);
-  if (dst->device == NULL)
-    return move(via, false, src->memory, as_host_memory(*dst, via.device), size);
+  const channel via = {mc_copying_device(device, dst, src), parallel};
+  const bool upload = src->device == NULL;
+  if (upload || dst->device == NULL) {
+    const mc_endpoint* host = upload ? src : dst;
+    return move(via, upload, (upload ? dst : src)->memory, (host_memory){mc_host_address(*host), host->pinned_for == via.device}, size);
+  }
   const megcoreBackendCopy_t copy = {dst->memory, src->memory, size, megcoreMemcpyDeviceToDevice};
   mc_device* other = via.device == src->device ? dst->device : src->device;
   if (can_copy_directly(via.device, other, &copy)) return copy_directly(via, &copy);
-  const relay whole = {dst->device, src->device, &copy};
-  return mc_lanes_run(parallel, mc_divide_up(size, MC_STAGING_BYTES), relay_chunk, &whole);
+  return mc_copy_job(&(mc_job){device, *dst, *src, {.run = size}}, parallel);
 }
 
-megcoreStatus_t mc_transfer_copy(mc_device* device, const mc_command* command,
-                                 const megcoreParallel_t* parallel) {
-  mc_endpoint dst;
-  mc_endpoint src;
-  mc_lower_endpoints(device, command, &dst, &src);
-  return mc_transfer(device, &dst, &src, command->copy.size, parallel);
+megcoreStatus_t mc_upload(mc_device* device, mc_place dst, void* src, size_t size) {
+  return move((channel){device, &mc_one_thread}, true, mc_place_memory(dst),
+              (host_memory){src, false}, size);
 }
 
-/* Uploads one buffer's worth of the pattern, then doubles it on the device where that can be done.
- */
+megcoreStatus_t mc_download(mc_device* device, void* dst, mc_place src, size_t size) {
+  return move((channel){device, &mc_one_thread}, false, mc_place_memory(src),
+              (host_memory){dst, false}, size);
+}
+
+/* Uploads one buffer's worth of the pattern, then doubles it on the device if it can. */
 static megcoreStatus_t fill_by_copying(channel via, const mc_command* command) {
   mc_region* staging = NULL;
   megcoreStatus_t status = mc_staging_take(via.device, MC_REGION_PINNED, &staging);
   if (status != megcoreSuccess) return status;
-  const megcoreNativeMemory_t dst = mc_place_memory(command->fill.dst);
-  const size_t size = command->fill.size;
+  const megcoreNativeMemory_t dst = mc_place_memory(command->dst);
+  const size_t size = command->size;
   const size_t seed = mc_min(size, MC_STAGING_BYTES);
-  mc_host_fill(staging->base, command->fill.pattern, command->pattern_size, seed, NULL);
+  mc_host_fill(staging->base, command->pattern, command->variant, seed, NULL);
   for (size_t done = 0; done < size && status == megcoreSuccess;) {
     megcoreBackendCopy_t next = {mc_advanced(dst, done), dst, mc_min(done, size - done),
                                  megcoreMemcpyDeviceToDevice};
@@ -202,8 +175,7 @@ static megcoreStatus_t fill_by_copying(channel via, const mc_command* command) {
 megcoreStatus_t mc_transfer_fill(mc_device* device, const mc_command* command,
                                  const megcoreParallel_t* parallel) {
   if (command->dst_side == MC_SIDE_PINNED) {
-    mc_host_fill(command->fill.dst.address, command->fill.pattern, command->pattern_size,
-                 command->fill.size, parallel);
+    mc_host_fill(command->dst.address, command->pattern, command->variant, command->size, parallel);
     return megcoreSuccess;
   }
   const channel via = {device, parallel};

@@ -1,13 +1,9 @@
-#include "megcore/queue/operations/evict_cache.h"
-
+/* Emptying a device's last-level cache, with a buffer of its own. */
 #include <string.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/cache.h"
-#include "megcore/base/error.h"
 #include "megcore/memory/allocation.h"
-#include "megcore/queue/copy/transfer.h"
-#include "megcore/queue/queue.h"
+#include "megcore/queue/operations/operations.h"
 
 enum {
   /* A CPU's inner caches hold lines of their own, and its last level tries to keep old lines when
@@ -19,13 +15,8 @@ enum {
   FILLER = 0x5a,
 };
 
-typedef struct mc_eviction {
-  mc_place buffer;
-  size_t size;
-} mc_eviction;
-
 static bool is_cpu(const mc_device* device) {
-  return device->slots.platform == megcorePlatformCPU && mc_device_is_host(device);
+  return device->is_cpu && device->is_host;
 }
 
 static megcoreStatus_t choose_size(mc_device* device, size_t* size) {
@@ -40,70 +31,77 @@ static megcoreStatus_t choose_size(mc_device* device, size_t* size) {
                  "fill a large buffer of your own");
 }
 
-static void destroy(mc_device* device, mc_eviction* eviction) {
-  if (eviction->buffer.address != NULL) mc_memory_free(device, NULL, eviction->buffer.address);
-  mc_free(eviction);
+static void destroy(mc_device* device, mc_command* fill) {
+  if (fill->dst.address != NULL) mc_memory_free(device, NULL, fill->dst.address, NULL);
+  mc_free(fill);
 }
 
-static megcoreStatus_t make_buffer(mc_device* device, mc_eviction* eviction) {
-  megcoreStatus_t status = choose_size(device, &eviction->size);
+static megcoreStatus_t make_buffer(mc_device* device, mc_command* fill) {
+  *fill = (mc_command){.operation = &mc_fill_operation, .variant = 1};
+  memset(fill->pattern, FILLER, sizeof fill->pattern);
+  megcoreStatus_t status = choose_size(device, &fill->size);
   if (status != megcoreSuccess) return status;
   void* address = NULL;
-  status = mc_memory_allocate(device, MC_REGION_DEVICE, eviction->size, &address);
+  status = mc_memory_allocate(device, MC_REGION_DEVICE, fill->size, &address);
   if (status != megcoreSuccess) {
     return mc_fail(status, "no buffer to evict the cache with: %s", mc_message());
   }
   /* Pages that were never written are all one page to the cache. */
-  if (is_cpu(device)) memset(address, FILLER, eviction->size);
-  mc_side side;
-  eviction->buffer.address = address;
-  return mc_place_find(device, address, eviction->size, MC_EXPECT_OWN, "buffer", &eviction->buffer,
-                       &side);
+  if (is_cpu(device)) memset(address, FILLER, fill->size);
+  fill->dst.address = address;
+  return mc_place_find(device, address, fill->size, MC_EXPECT_OWN, "buffer", &fill->dst,
+                       &fill->dst_side);
 }
 
 /* Threads that come at once each make one, and the first to finish is kept. */
-static megcoreStatus_t install(mc_device* device) {
-  mc_eviction* made = mc_alloc(sizeof *made);
+megcoreStatus_t mc_eviction_prepare(mc_device* device) {
+  if (device->eviction != NULL) return megcoreSuccess;
+  mc_command* made = mc_alloc(sizeof *made);
   if (made == NULL) return mc_fail_host_memory();
   const megcoreStatus_t status = make_buffer(device, made);
-  mc_eviction* none = NULL;
+  mc_command* none = NULL;
   if (status != megcoreSuccess || !atomic_compare_exchange_strong(&device->eviction, &none, made)) {
     destroy(device, made);
   }
   return status;
 }
 
-megcoreStatus_t mc_eviction_prepare(mc_device* device, mc_command* fill) {
-  const megcoreStatus_t status = device->eviction != NULL ? megcoreSuccess : install(device);
-  if (status != megcoreSuccess) return status;
-  const mc_eviction* eviction = device->eviction;
-  *fill = (mc_command){.op = MC_OP_FILL,
-                       .dst_side = MC_SIDE_LOCAL,
-                       .pattern_size = 1,
-                       .fill = {.dst = eviction->buffer, .size = eviction->size}};
-  memset(fill->fill.pattern, FILLER, sizeof fill->fill.pattern);
-  return megcoreSuccess;
+void mc_eviction_drop(mc_device* device) {
+  mc_command* fill = atomic_exchange(&device->eviction, NULL);
+  if (fill != NULL) destroy(device, fill);
+}
+
+/* A command list may have outlived the buffer. */
+static mc_placement plan(mc_queue* queue, const mc_command* command) {
+  (void)command;
+  if (mc_eviction_prepare(queue->device) != megcoreSuccess)
+    return (mc_placement){false, MC_NOWHERE};
+  return mc_fill_operation.plan(queue, queue->device->eviction);
+}
+
+static megcoreStatus_t enqueue(mc_queue* queue, const mc_command* command) {
+  (void)command;
+  return mc_fill_operation.enqueue(queue, queue->device->eviction);
 }
 
 static void sweep(void* user, size_t index, size_t thread) {
   (void)index, (void)thread;
   const mc_command* fill = user;
-  mc_host_sweep(fill->fill.dst.address, fill->fill.size);
+  mc_host_sweep(fill->dst.address, fill->size);
 }
 
 /* The CPU reads instead of filling: a large fill goes around its caches, and would leave lines for
  * the timed work to write back. Each thread reads it all, since they need not share a cache. */
-megcoreStatus_t mc_eviction_execute(mc_queue* queue) {
-  mc_command fill;
-  const megcoreStatus_t status = mc_eviction_prepare(queue->device, &fill);
+static megcoreStatus_t execute(mc_queue* queue, const mc_command* command, megcoreStatus_t so_far) {
+  (void)command;
+  const megcoreStatus_t status = mc_eviction_prepare(queue->device);
   if (status != megcoreSuccess) return status;
-  const megcoreParallel_t* parallel = &queue->lent.parallel;
-  if (!is_cpu(queue->device)) return mc_transfer_fill(queue->device, &fill, parallel);
-  parallel->run(parallel, sweep, &fill, mc_min(queue->threads, parallel->threads));
+  mc_command* fill = queue->device->eviction;
+  if (!is_cpu(queue->device)) return mc_fill_operation.execute(queue, fill, so_far);
+  queue->parallel.run(&queue->parallel, sweep, fill,
+                      mc_min(queue->threads, queue->parallel.threads));
   return megcoreSuccess;
 }
 
-void mc_eviction_drop(mc_device* device) {
-  mc_eviction* eviction = atomic_exchange(&device->eviction, NULL);
-  if (eviction != NULL) destroy(device, eviction);
-}
+const mc_operation mc_evict_cache_operation = {
+    {.kind = MC_LAUNCHES}, mc_visit_sides, NULL, plan, enqueue, execute};

@@ -1,25 +1,75 @@
-/* Carrying out the commands for which mc_command_is_stream_operation holds. */
-#ifndef MEGCORE_QUEUE_OPERATIONS_OPERATIONS_H_
-#define MEGCORE_QUEUE_OPERATIONS_OPERATIONS_H_
+/* Every operation, with the fields of mc_command that it uses. Each has a file of its own. */
+#pragma once
 
 #include "megcore/queue/queue.h"
 
-static inline bool mc_host_reaches(const mc_device* device, mc_side side) {
-  return side == MC_SIDE_PINNED || mc_device_is_host(device);
+/* `dst`, `src` and `size`. */
+extern const mc_operation mc_copy_operation;
+/* The same, with each side at its first run; payload: an mc_layout in normal form, of rank 1 or
+ * more and with offsets of 0. */
+extern const mc_operation mc_strided_copy_operation;
+/* `size` is the sum, and both sides are pageable if any entry's is; payload: mc_batch_entry[]. */
+extern const mc_operation mc_batch_copy_operation;
+/* `dst`, `size` and `pattern`, which repeats; `variant` is its shortest period. */
+extern const mc_operation mc_fill_operation;
+/* `dst`, a `size` of 8 and `value`. A wait's `variant` is its condition. */
+extern const mc_operation mc_write_value_operation;
+extern const mc_operation mc_wait_value_operation;
+/* `dst`, `src`, `size` and `element_type`; `variant` is the reduction. */
+extern const mc_operation mc_reduce_operation;
+/* `dst` and `size`; `variant` is the action, or the advice. */
+extern const mc_operation mc_control_cache_operation;
+extern const mc_operation mc_advise_operation;
+/* None. */
+extern const mc_operation mc_evict_cache_operation;
+/* `host_function` and `user`. */
+extern const mc_operation mc_host_function_operation;
+/* `item_function`, `user` and `count`. */
+extern const mc_operation mc_parallel_job_operation;
+/* `kernel_function`, `argument_bytes`, and the `count` of its ranges; payload: see below. */
+extern const mc_operation mc_kernel_operation;
+/* See mc_queue_wait_for. */
+extern const mc_operation mc_wait_operation;
+/* `event`, with a reference that goes once it has its time. */
+extern const mc_operation mc_timestamp_operation;
+
+/* Never empty, and independent of the others in its batch. */
+typedef struct {
+  mc_place dst;
+  mc_place src;
+  size_t size;
+  mc_side dst_side;
+  mc_side src_side;
+} mc_batch_entry;
+
+/* A kernel's payload is its resolved ranges, then its declared ones, then its arguments. */
+static inline size_t mc_kernel_declared_at(size_t ranges) {
+  return ranges * sizeof(megcoreResolvedRange_t);
 }
 
-/* on_host.c */
+static inline size_t mc_kernel_arguments_at(size_t ranges) {
+  return mc_round_up(mc_kernel_declared_at(ranges) + ranges * sizeof(megcoreRange_t), 16);
+}
 
-/* Does the work on this thread, with the blocking slots at most. */
-megcoreStatus_t mc_stream_execute(mc_queue* queue, const mc_command* command);
+static inline megcoreBackendValue_t mc_backend_value(const mc_command* command) {
+  return (megcoreBackendValue_t){mc_place_memory(command->dst), command->value, command->variant,
+                                 command->dst_side == MC_SIDE_PINNED};
+}
 
-/* For a word that the host can address. Wakes the waits that run on the host. */
-void mc_stream_store(void* word, uint64_t value);
+/* What the core hands out in place of pinned memory is pageable to the backend. */
+static inline bool mc_stream_takes_word(const mc_device* device, const mc_command* command) {
+  return device->slots.writeValue != NULL &&
+         (command->dst_side == MC_SIDE_LOCAL ||
+          (device->slots.allocateHost != NULL && !mc_device_has(device, megcoreLimitNoHostWords)));
+}
 
-/* on_backend.c */
+/* Orders the queue's later work after `stamp`, which is that of `event` unless this is null. Passes
+ * its failure on, or with `order_only` leaves it where it is as far as the backend allows. The
+ * caller holds a reference to the stamp's timeline. */
+megcoreStatus_t mc_queue_wait_for(mc_queue* queue, mc_stamp stamp, mc_event* event,
+                                  bool order_only);
 
-/* For a backend's queue: whatever its slots do not take is queued as a fill or a callback, or else
- * blocks the caller. */
-megcoreStatus_t mc_stream_submit(mc_queue* queue, const mc_command* command);
-
-#endif
+/* Makes the buffer with which the device's cache is emptied, if need be. May wait for memory. */
+megcoreStatus_t mc_eviction_prepare(mc_device* device);
+/* For a device whose last handle has gone. */
+void mc_eviction_drop(mc_device* device);

@@ -1,0 +1,11 @@
+load("//tools/bazel:defs.bzl", "mc_layer")
+
+# Regions, accounts, pools, mappings and registrations.
+mc_layer(
+    name = "memory",
+    visibility = ["//megcore/queue:__pkg__"],
+    deps = [
+        "//hal/host:protection",
+        "//megcore/timeline",
+    ],
+)

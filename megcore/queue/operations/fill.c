@@ -1,0 +1,49 @@
+/* A fill with a pattern. */
+#include <string.h>
+
+#include "megcore/queue/copy/transfer.h"
+#include "megcore/queue/operations/operations.h"
+
+static size_t step_of(const mc_device* device, const megcoreBackendFill_t* fill) {
+  return mc_round_down(mc_lower_step(device, SIZE_MAX, true), fill->patternSize);
+}
+
+static mc_placement plan(mc_queue* queue, const mc_command* command) {
+  const mc_device* device = queue->device;
+  if (command->dst_side == MC_SIDE_PINNED) return (mc_placement){false, MC_IN_CALLBACK};
+  megcoreBackendFill_t fill;
+  const bool fits = device->slots.enqueueFill != NULL && mc_lower_fill(device, command, &fill) &&
+                    (mc_position(device, fill.dst) & (device->limits.queuedAlignment - 1)) == 0 &&
+                    step_of(device, &fill) > 0;
+  return (mc_placement){fits, MC_BY_CALLER};
+}
+
+static megcoreStatus_t enqueue(mc_queue* queue, const mc_command* command) {
+  const mc_device* device = queue->device;
+  megcoreBackendFill_t fill;
+  mc_lower_fill(device, command, &fill);
+  const size_t step = step_of(device, &fill);
+  megcoreStatus_t status = megcoreSuccess;
+  for (size_t done = 0, size = 0; done < fill.size && status == megcoreSuccess; done += size) {
+    size = mc_min(fill.size - done, step);
+    const megcoreBackendFill_t part = mc_fill_part(&fill, done, size);
+    status = device->slots.enqueueFill(device->native, queue->timeline.stream, &part);
+  }
+  return status;
+}
+
+static megcoreStatus_t execute(mc_queue* queue, const mc_command* command, megcoreStatus_t so_far) {
+  (void)so_far;
+  mc_device* device = queue->device;
+  if (!device->is_plain) return mc_transfer_fill(device, command, &queue->parallel);
+  megcoreBackendFill_t fill = {{command->dst.address, 0}, command->size, command->variant, {0}};
+  memcpy(fill.pattern, command->pattern, sizeof fill.pattern);
+  return device->slots.fill(device->native, &fill, &queue->parallel);
+}
+
+const mc_operation mc_fill_operation = {{.kind = MC_FILLS, .dst_access = megcoreAccessWrite},
+                                        mc_visit_sides,
+                                        NULL,
+                                        plan,
+                                        enqueue,
+                                        execute};

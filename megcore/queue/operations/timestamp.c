@@ -1,0 +1,28 @@
+/* Giving a timed event its time. */
+#include "megcore/queue/operations/operations.h"
+#include "megcore/timeline/marks.h"
+
+static mc_placement plan(mc_queue* queue, const mc_command* command) {
+  (void)queue, (void)command;
+  return (mc_placement){true, MC_NOWHERE};
+}
+
+static megcoreStatus_t enqueue(mc_queue* queue, const mc_command* command) {
+  mc_marks_time(&queue->timeline, command->event);
+  mc_table_release(command->event);
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t execute(mc_queue* queue, const mc_command* command, megcoreStatus_t so_far) {
+  (void)queue, (void)so_far;
+  mc_event_set_time(command->event, mc_now());
+  return megcoreSuccess;
+}
+
+const mc_operation mc_timestamp_operation = {
+    {.kind = MC_RECORDS, .always_runs = true, .takes_own_number = true},
+    mc_visit_sides,
+    NULL,
+    plan,
+    enqueue,
+    execute};
