@@ -25,9 +25,9 @@ static void describe_whole(const mc_region* region, megcorePointerInfo_t* info) 
 static void describe_region(mc_region* region, const void* address, megcorePointerInfo_t* info) {
   describe_whole(region, info);
   info->flags = region->options.flags;
-info->pageSize = region->options.pageSize;
-mc_mapping_describe(region, address, info);
-if (region->range != NULL) {
+  info->pageSize = region->options.pageSize;
+  mc_mapping_describe(region, address, info);
+  if (region->range != NULL) {
     mc_pool_entry entry = {0};
     mc_pool_finding finding = MC_FOUND_NOTHING;
     if (!mc_device_is_unusable(region->device))

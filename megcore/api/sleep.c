@@ -113,7 +113,7 @@ megcoreStatus_t mc_pool_sleep(mc_pool* pool, bool keep_contents) {
   const mc_pool_state found = change_state(pool, MC_POOL_AWAKE, MC_POOL_FALLING_ASLEEP);
   if (found != MC_POOL_AWAKE) return found == MC_POOL_ASLEEP ? mc_fail_asleep() : fail_changing();
   megcoreStatus_t status = wait_for_users(pool);
-if (status == megcoreSuccess) status = fall_asleep(pool, keep_contents);
+  if (status == megcoreSuccess) status = fall_asleep(pool, keep_contents);
   if (status != megcoreSuccess) change_state(pool, MC_POOL_FALLING_ASLEEP, MC_POOL_AWAKE);
   return status;
 }

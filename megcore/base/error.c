@@ -31,9 +31,9 @@ static void create_message_key(void) {
 megcoreStatus_t mc_backend_fail(megcoreStatus_t status, const char* format, ...) {
   char text[MC_MESSAGE_SIZE];
   va_list arguments;
-va_start(arguments, format);
-vsnprintf(text, sizeof text, format, arguments);
-va_end(arguments);
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
   ++mc_thread.failures;
   if (mc_thread.message == NULL) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -44,7 +44,7 @@ va_end(arguments);
     if (has_message_key) pthread_setspecific(message_key, mc_thread.message);
   }
   memcpy(mc_thread.message, text, strlen(text) + 1);
-return status;
+  return status;
 }
 
 const char* mc_message(void) {

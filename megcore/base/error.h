@@ -39,15 +39,14 @@ static inline void mc_leave_host_function(void) {
 }
 
 /* Sets the thread's text, which may itself be one of the arguments, and returns `status`. */
-megcoreStatus_t mc_backend_fail(megcoreStatus_t status, const char* format, ...) __attribute__((format(printf, 2, 3)));
+megcoreStatus_t mc_backend_fail(megcoreStatus_t status, const char* format, ...)
+    __attribute__((format(printf, 2, 3)));
 #define mc_set_message(...) ((void)mc_backend_fail(megcoreSuccess, __VA_ARGS__))
 const char* mc_message(void);
 
 /* The same as a macro, so that analyzers see which status comes back. */
 #define mc_fail(status, ...) (mc_set_message(__VA_ARGS__), (megcoreStatus_t)(status))
 #define mc_invalid(...) mc_fail(megcoreErrorInvalidArgument, __VA_ARGS__)
-
-
 
 static inline megcoreStatus_t mc_fail_host_memory(void) {
   return mc_fail(megcoreErrorMemoryAllocation, "out of host memory for megcore's own records");
@@ -95,4 +94,3 @@ megcoreStatus_t mc_struct_write(const void* ours, size_t size, size_t first_size
 
 /* The size of a struct whose last field was `field`. */
 #define MC_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type*)NULL)->field))
-

@@ -41,7 +41,8 @@ typedef struct mc_hooks {
   /* An error refuses the call. `queue` may be null in the first. */
   megcoreStatus_t (*admit_call)(mc_call_kind kind, struct mc_device* device,
                                 struct mc_queue* queue);
-  megcoreStatus_t (*admit_commands)(struct mc_queue* queue, const struct mc_command* commands, size_t count, struct mc_timeline* const* awaited);
+  megcoreStatus_t (*admit_commands)(struct mc_queue* queue, const struct mc_command* commands,
+                                    size_t count, struct mc_timeline* const* awaited);
   /* Passes the command on to mc_queue_accept, or refuses it. */
   megcoreStatus_t (*submit)(struct mc_queue* queue, const struct mc_command* command);
 

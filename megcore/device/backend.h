@@ -48,5 +48,3 @@ void mc_plugins_load_listed(void);
 /* Those installed with the library. Put off until someone looks for a backend that is not built in,
  * so that other programs never load a plugin's dependencies. */
 void mc_plugins_load_installed(void);
-
-

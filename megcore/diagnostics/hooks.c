@@ -92,12 +92,12 @@ static megcoreStatus_t submit(mc_queue* queue, const mc_command* command) {
   return mc_is_on(MC_FAULTS) ? mc_fault_submit(queue, command, observe) : observe(queue, command);
 }
 
-static megcoreStatus_t admit_commands(mc_queue* queue, const mc_command* commands, size_t count, mc_timeline* const* awaited) {
+static megcoreStatus_t admit_commands(mc_queue* queue, const mc_command* commands, size_t count,
+                                      mc_timeline* const* awaited) {
   if (mc_queue_is_recorder(queue)) return megcoreSuccess;
   const megcoreStatus_t status = mc_fault_admit_commands(queue, commands, count);
-  return status == megcoreSuccess
-             ? mc_check_commands(&queue->timeline, commands, count, awaited)
-             : status;
+  return status == megcoreSuccess ? mc_check_commands(&queue->timeline, commands, count, awaited)
+                                  : status;
 }
 
 static void on_device_wait(void) {

@@ -59,8 +59,6 @@ megcoreStatus_t mc_options_read(const mc_device* device, const megcoreMemoryOpti
   return megcoreSuccess;
 }
 
-
-
 static void destroy(mc_region* region) {
   region->device->slots.free(region->device->native, region->allocation, region->charged);
   mc_backing_uncharge(region, region->charged);
@@ -82,8 +80,8 @@ megcoreStatus_t mc_options_allocate(mc_device* device, size_t size,
                                     const megcoreMemoryOptions_t* options, void** address) {
   static const mc_region_ops ops = {.destroy = destroy};
   mc_region* region = mc_region_create(device, MC_REGION_DEVICE, size);
-if (region == NULL) return megcoreErrorMemoryAllocation;
-region->options = *options;
+  if (region == NULL) return megcoreErrorMemoryAllocation;
+  region->options = *options;
   region->ops = &ops;
   region->is_managed = (options->flags & megcoreMemoryManaged) != 0;
   const megcoreStatus_t status =

@@ -16,5 +16,3 @@ static inline size_t mc_options_granularity(const mc_device* device,
 /* For options that mc_options_read has passed, and that are not shareable. */
 megcoreStatus_t mc_options_allocate(mc_device* device, size_t size,
                                     const megcoreMemoryOptions_t* options, void** address);
-
-

@@ -8,7 +8,7 @@ typedef struct mc_physical {
   mc_region record; /* in no index; `allocation` is the backend's, and `size` is whole pages */
   uintptr_t name;   /* see mc_shown */
   size_t requested; /* what an allocation shows of it */
-  bool is_imported;          /* so it counts in its exporter's statistics, not in ours */
+  bool is_imported; /* so it counts in its exporter's statistics, not in ours */
   _Atomic size_t references; /* one for all users, and one for each mapping until it is gone */
 
   _Atomic size_t users; /* handles, and mappings until they are ended */

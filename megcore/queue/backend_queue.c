@@ -51,8 +51,7 @@ static void run_callback(void* user, megcoreStatus_t status) {
   callback* due = user;
   mc_queue* queue = due->queue;
   if (status != megcoreSuccess) mc_failure_set(&queue->timeline, due->sequence, status);
-  /* A value write that only the stream can do would announce the work, so it must not be skipped.
-   */
+  /* A value write that only the stream can do would announce the work, so it cannot be skipped. */
   const bool must_run = status == megcoreSuccess && !mc_host_reaches_words(queue->device) &&
                         !due->command.operation->traits.never_races;
   mc_queue_run(queue, &due->command, due->sequence, must_run, due->timer);

@@ -14,8 +14,7 @@ static megcoreStatus_t run(mc_queue* queue, const mc_command* command, mc_event*
   return megcoreSuccess;
 }
 
-const mc_queue_ops mc_inline_queue_ops = {
-    .kind = megcoreComputingInline,  .submit = run};
+const mc_queue_ops mc_inline_queue_ops = {.kind = megcoreComputingInline, .submit = run};
 
 typedef struct {
   megcoreDispatcher_t slots;

@@ -63,7 +63,7 @@ megcoreStatus_t mc_queue_open(mc_device* device, const mc_queue_request* request
   queue->threads = request->threads != 0 ? request->threads : usable;
   queue->parallel = (megcoreParallel_t){mc_min(queue->threads, usable), run_in_pool};
   if (ops == &mc_inline_queue_ops) queue->threads = 1;
-queue->native = (megcoreNativeQueue_t){0};
+  queue->native = (megcoreNativeQueue_t){0};
   if (ops->start != NULL) status = ops->start(queue, request);
   if (status != megcoreSuccess) {
     mc_timeline_close(timeline);
@@ -91,7 +91,8 @@ void mc_queue_close(mc_queue* queue) {
   mc_device_drop_handle(device);
 }
 
-megcoreStatus_t mc_queue_admit_all(mc_queue* queue, const mc_command* commands, size_t count, mc_timeline* const* awaited) {
+megcoreStatus_t mc_queue_admit_all(mc_queue* queue, const mc_command* commands, size_t count,
+                                   mc_timeline* const* awaited) {
   for (size_t i = 0; queue->ops == &mc_backend_queue_ops && i < count; ++i) {
     const mc_placement where = commands[i].operation->plan(queue, &commands[i]);
     if (!where.on_stream && where.fallback == MC_NOWHERE) {

@@ -86,9 +86,9 @@ static inline megcoreStatus_t mc_queue_submit(mc_queue* queue, const mc_command*
 
 /* Refuses the commands if one of them would be refused, once the queue has waited for the `awaited`
  * timelines, which end with null and may be null. Changes nothing otherwise. */
-megcoreStatus_t mc_queue_admit_all(mc_queue* queue, const mc_command* commands, size_t count, mc_timeline* const* awaited);
-/* For admitted commands. What goes wrong after the first has been queued fails the queue instead.
- */
+megcoreStatus_t mc_queue_admit_all(mc_queue* queue, const mc_command* commands, size_t count,
+                                   mc_timeline* const* awaited);
+/* For admitted commands. What goes wrong after the first has gone fails the queue instead. */
 megcoreStatus_t mc_queue_submit_all(mc_queue* queue, const mc_command* commands, size_t count);
 
 /* Drains, releases the memory that was waiting for that, and returns any failure. */

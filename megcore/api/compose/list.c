@@ -166,10 +166,13 @@ static megcoreStatus_t admit(const command_list* list, mc_queue* queue,
                            .writes = use.access & megcoreAccessWrite};
     is_whole &= mc_uses_list_conflicts(&use.view.storage->uses, &wanted, &awaited);
   }
-  mc_timeline** end = awaited.count > 0 ? mc_array_append(&awaited, sizeof(mc_timeline*)) : &(mc_timeline*){NULL};
-if (end != NULL) *end = NULL;
-const megcoreStatus_t status = is_whole && end != NULL ? mc_queue_admit_all(queue, commands, list->recording.commands.count, awaited.items)
-               : mc_fail_host_memory();
+  mc_timeline** end =
+      awaited.count > 0 ? mc_array_append(&awaited, sizeof(mc_timeline*)) : &(mc_timeline*){NULL};
+  if (end != NULL) *end = NULL;
+  const megcoreStatus_t status =
+      is_whole && end != NULL
+          ? mc_queue_admit_all(queue, commands, list->recording.commands.count, awaited.items)
+          : mc_fail_host_memory();
   mc_free(awaited.items);
   return status;
 }

@@ -244,7 +244,8 @@ static bool rehearse_wait(mc_strand* strand, const mc_shadow* written, const mc_
   return mc_order_settle(strand);
 }
 
-megcoreStatus_t mc_check_commands(mc_timeline* timeline, const mc_command* commands, size_t count, mc_timeline* const* awaited) {
+megcoreStatus_t mc_check_commands(mc_timeline* timeline, const mc_command* commands, size_t count,
+                                  mc_timeline* const* awaited) {
   if (mc_check_mode != megcoreCheckRefuse) return megcoreSuccess;
   mc_finding finding;
   mc_shadow written = {.era = 1};
@@ -252,7 +253,8 @@ megcoreStatus_t mc_check_commands(mc_timeline* timeline, const mc_command* comma
   mc_lock(&mc_observers_lock);
   mc_strand* strand = &timeline->observed->strand;
   mc_clock* clock = mc_clock_retain(strand->clock);
-  while (awaited != NULL && *awaited != NULL) mc_order_wait_for_strand(strand, &(*awaited++)->observed->strand);
+  while (awaited != NULL && *awaited != NULL)
+    mc_order_wait_for_strand(strand, &(*awaited++)->observed->strand);
   bool is_ordered = mc_order_settle(strand);
   size_t i = 0;
   for (; i < count; ++i) {

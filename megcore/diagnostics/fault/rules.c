@@ -12,8 +12,8 @@
 enum { MAX_TEXT_LENGTH = 2047 };
 
 const char* const mc_fault_kinds[MC_ACTS + 1] = {"open", "malloc",      "handle",   "copy",
-                                                    "fill", "kernel",      "dispatch", "record",
-                                                    "wait", "synchronize", "any"};
+                                                 "fill", "kernel",      "dispatch", "record",
+                                                 "wait", "synchronize", "any"};
 
 static megcoreStatus_t parse_kind(const char* name, mc_call_kind* kind) {
   for (*kind = 0; *kind <= MC_ACTS; ++*kind) {

@@ -81,4 +81,3 @@ typedef struct {
 /* These take the loader's lock and the observers'. */
 mc_code_name mc_name_code(const void* address);
 mc_code_name mc_name_caller(mc_call_site site);
-

@@ -4,7 +4,6 @@
  * the queue whose work may still use it, or the shared one if none may. */
 #pragma once
 
-
 #include <stddef.h>
 
 #include "megcore/memory/pool/policy.h"
@@ -98,4 +97,3 @@ void mc_store_clear(mc_store* store);
 
 /* Zeroed, and on huge pages if it fills any; or null. Free it with mc_free. */
 void* mc_alloc_table(size_t size);
-

@@ -25,6 +25,7 @@ void mc_backing_destroy(mc_region* region);
 
 megcoreStatus_t mc_staging_take(struct mc_device* device, mc_region_kind kind, mc_region** buffer);
 void mc_staging_give(mc_region* buffer);
-/* Both release the idle ones. Trimming never waits, and says if there were any; dropping is for closing. */
+/* Both release the idle ones. Trimming never waits, and says if there were any; dropping is for
+ * closing. */
 bool mc_staging_trim(struct mc_device* device);
 void mc_staging_drop(struct mc_device* device);

@@ -47,9 +47,9 @@ typedef struct mc_region {
   bool is_managed;             /* the host can address it too */
   const mc_region_ops* ops;    /* null for plain memory */
   megcoreMemoryOptions_t options;
-size_t charged;              /* to the device's reserved bytes */
-  struct mc_range* range;      /* of the pool that cuts it up; null if it is one allocation */
-  _Atomic uint64_t identity;   /* see mc_memory_identity */
+  size_t charged;            /* to the device's reserved bytes */
+  struct mc_range* range;    /* of the pool that cuts it up; null if it is one allocation */
+  _Atomic uint64_t identity; /* see mc_memory_identity */
   mc_retired retired;
   mc_link link; /* in a list of the releasing code, or among the spare records */
 } mc_region;

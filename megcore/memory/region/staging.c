@@ -58,7 +58,8 @@ void mc_staging_give(mc_region* buffer) {
 static bool empty(mc_device* device, void (*dispose)(mc_region* buffer)) {
   bool had_any = false;
   for (mc_region_kind kind = MC_REGION_DEVICE; kind <= MC_REGION_PINNED; ++kind) {
-    for (mc_region* buffer; (buffer = take_idle(device, kind)) != NULL; had_any = true) dispose(buffer);
+    for (mc_region* buffer; (buffer = take_idle(device, kind)) != NULL; had_any = true)
+      dispose(buffer);
   }
   return had_any;
 }

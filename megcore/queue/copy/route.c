@@ -174,7 +174,8 @@ static mc_route by_packing(const mc_job* job, mc_route_kind kind, uint32_t witho
     if (!tiled.reversed) tile = sum_of(tile, tile);
   } else if (kind == MC_ROUTE_SCRATCH) {
     const mc_steps halves = mc_job_through(step, (mc_endpoint){.device = copier}, MC_FORM_DENSE);
-    tile = sum_of(mc_route_straight(&halves.fill, false, without), mc_route_straight(&halves.drain, false, without));
+    tile = sum_of(mc_route_straight(&halves.fill, false, without),
+                  mc_route_straight(&halves.drain, false, without));
   }
   return for_all_tiles(&tiled, tile, cost_of_bytes(mc_job_bytes(job)) + count_runs(job) * HOST_RUN);
 }

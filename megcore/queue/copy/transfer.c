@@ -130,7 +130,8 @@ megcoreStatus_t mc_transfer(mc_device* device, const mc_endpoint* dst, const mc_
   const bool upload = src->device == NULL;
   if (upload || dst->device == NULL) {
     const mc_endpoint* host = upload ? src : dst;
-    return move(via, upload, (upload ? dst : src)->memory, (host_memory){mc_host_address(*host), host->pinned_for == via.device}, size);
+    return move(via, upload, (upload ? dst : src)->memory,
+                (host_memory){mc_host_address(*host), host->pinned_for == via.device}, size);
   }
   const megcoreBackendCopy_t copy = {dst->memory, src->memory, size, megcoreMemcpyDeviceToDevice};
   mc_device* other = via.device == src->device ? dst->device : src->device;

@@ -5,8 +5,7 @@
 #include "megcore/queue/operations/operations.h"
 
 enum {
-  /* From this size a host copy spreads over threads by itself, as a batch of smaller ones should.
-   */
+  /* From this size a host copy spreads over threads by itself, as should a batch of small ones. */
   THREADED_BYTES = 1 << 20,
   SLICES_PER_THREAD = 8,
 };
