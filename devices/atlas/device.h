@@ -34,6 +34,7 @@ typedef struct {
   bool prefetches;
   atomic_bool flushes;
   bool reusable_events;
+  bool polls_events; /* its streams can wait for values */
   size_t page_size;
 
   /* Events that streams may still refer to, oldest first; guarded by a lock in event.c. */

@@ -4,11 +4,14 @@
  * the same care, because such a runtime may hand its number out again. */
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
+#include "hal/host/thread.h"
 
 /* The program's other libraries draw on the same events, and recording an Ex event blocks while
  * none is free. So we take a quarter of the chip's, and never need many. */
 #define BUDGET_SHARE 4
 #define MAX_BUDGET 4096
+/* How long a wait polls before it starts to nap. ACL's own never stops. */
+#define SPIN_NS 2000000
 
 struct mc_atlas_native_event {
   mc_atlas_native_event* next;
@@ -179,39 +182,57 @@ static megcoreStatus_t enqueue_wait(void* device, void* opened, void* made) {
   return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t query_event(void* device, void* made) {
+static megcoreStatus_t query(const atlas_event* event) {
   int state = 0;
-  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status != megcoreSuccess) return scope.status;
-  scope.status = MC_ACL(aclrtQueryEventStatus, handle_of(made), &state);
-  if (scope.status == megcoreSuccess) {
-    /* A query never tells of failed work, and a synchronize may. If it does not, the failure waits
-     * for the stream's own synchronize. */
-    scope.status = state == ACL_EVENT_RECORDED_STATUS_COMPLETE
-                       ? MC_ACL(aclrtSynchronizeEvent, handle_of(made))
-                       : megcoreNotReady;
+  const megcoreStatus_t status = MC_ACL(aclrtQueryEventStatus, handle_of(event), &state);
+  if (status != megcoreSuccess) return status;
+  return state == ACL_EVENT_RECORDED_STATUS_COMPLETE ? megcoreSuccess : megcoreNotReady;
+}
+
+/* aclrtSynchronizeEvent sees a stream's progress only between tasks, so it overlooks an event that
+ * a value wait follows, until that wait has passed. Anyone may queue one at any time. */
+static megcoreStatus_t poll_event(const atlas_event* event) {
+  mc_spin spin = {.limit = SPIN_NS};
+  for (int64_t nap = 0;;) {
+    const megcoreStatus_t status = query(event);
+    if (status != megcoreNotReady) return status;
+    if (nap != 0 || !mc_spin_again(&spin)) mc_nap(&nap, MC_FOREVER);
   }
-  return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t synchronize_event(void* device, void* made) {
-  const atlas_event* event = made;
+static megcoreStatus_t await(const mc_atlas_device* device, const atlas_event* event) {
+  if (device->polls_events) return poll_event(event);
+  return mc_acl_check("aclrtSynchronizeEvent",
+                      mc_atlas_wait(event->queue, mc_acl.aclrtSynchronizeEvent, handle_of(event)));
+}
+
+static megcoreStatus_t query_event(void* opened, void* event) {
+  const mc_atlas_device* device = opened;
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status != megcoreSuccess) return scope.status;
-  const aclError code = mc_atlas_wait(event->queue, mc_acl.aclrtSynchronizeEvent, handle_of(event));
-  scope.status = mc_acl_check("aclrtSynchronizeEvent", code);
+  if (scope.status == megcoreSuccess) scope.status = query(event);
+  /* A query never tells of failed work, and a synchronize may. If it does not, the failure waits
+   * for the stream's own synchronize. */
+  if (scope.status == megcoreSuccess && !device->polls_events) scope.status = await(device, event);
   return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t elapsed(void* device, void* start, void* end, int64_t* nanoseconds) {
-  aclrtEvent from = handle_of(start);
-  aclrtEvent to = handle_of(end);
+static megcoreStatus_t synchronize_event(void* device, void* event) {
+  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
+  if (scope.status == megcoreSuccess) scope.status = await(device, event);
+  return mc_atlas_unbind(&scope);
+}
+
+static megcoreStatus_t elapsed(void* opened, void* start, void* end, int64_t* nanoseconds) {
+  const mc_atlas_device* device = opened;
   float milliseconds = 0;
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  /* The core may know that they are complete without having synchronized. */
-  if (scope.status == megcoreSuccess) scope.status = MC_ACL(aclrtSynchronizeEvent, to);
+  /* The core may know that they are complete before ACL has fetched their times. */
   if (scope.status == megcoreSuccess) {
-    scope.status = MC_ACL(aclrtEventElapsedTime, &milliseconds, from, to);
+    scope.status =
+        device->polls_events ? poll_event(end) : MC_ACL(aclrtSynchronizeEvent, handle_of(end));
+  }
+  if (scope.status == megcoreSuccess) {
+    scope.status = MC_ACL(aclrtEventElapsedTime, &milliseconds, handle_of(start), handle_of(end));
   }
   if (scope.status == megcoreSuccess) *nanoseconds = (int64_t)((double)milliseconds * 1e6);
   return mc_atlas_unbind(&scope);

@@ -93,6 +93,7 @@ void mc_atlas_probe_stream_operations(mc_atlas_device* device, const char* soc,
   if (!recent || mc_acl.aclrtValueWrite == NULL || mc_acl.aclrtValueWait == NULL) {
     limits->missingGroups |= megcoreGroupValues;
   }
+  device->polls_events = (limits->missingGroups & megcoreGroupValues) == 0;
   if (mc_acl.aclrtReduceAsync == NULL) limits->missingGroups |= megcoreGroupReduce;
 }
 

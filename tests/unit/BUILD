@@ -114,7 +114,11 @@ mc_cc_test(
 
 mc_cc_test(
     name = "atlas_test",
-    srcs = ["atlas_test.cc"],
+    srcs = [
+        "atlas_fixture.h",
+        "atlas_runtime_test.cc",
+        "atlas_test.cc",
+    ],
     data = [acl_library(profile) for profile in ACL_PROFILES],
     deps = [
         "//megcore",

@@ -1,5 +1,6 @@
 /* Devices, contexts and links between devices. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/runtimes/acl/internal.h"
 
@@ -35,6 +36,12 @@ void acl_read_visible_devices(void) {
 #define REQUIRE_DEVICE(id)         \
   if ((id) < 0 || (id) >= visible) \
   return acl_refuse(ACL_ERROR_RT_INVALID_DEVICEID, "no such device")
+
+bool acl_is_recent_chip(void) {
+  const char* soc = acl_profile.soc;
+  return strstr(soc, "950") != NULL || strstr(soc, "910_93") != NULL ||
+         (strstr(soc, "910B") != NULL && strcmp(soc, "Ascend910B") != 0);
+}
 
 acl_context* acl_current(void) {
   return acl_find(ACL_OBJECT_CONTEXT, current);

@@ -20,6 +20,7 @@ typedef struct {
   bool recorded;     /* and not reset since */
   bool synchronized; /* since its record */
   aclrtStream stream;
+  size_t value_waits; /* that the stream had taken before the record */
   mc_engine_event* mark;
   waiter* waiters;
 } acl_event;
@@ -145,6 +146,7 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
   found->recorded = true;
   found->synchronized = false;
   found->stream = queue->handle;
+  found->value_waits = queue->value_waits;
   return acl_result(mc_engine_enqueue_record(queue->work, found->mark));
 }
 
@@ -206,6 +208,9 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
   FIND_EVENT(found, event);
   *status =
       is_complete(found) ? ACL_EVENT_RECORDED_STATUS_COMPLETE : ACL_EVENT_RECORDED_STATUS_NOT_READY;
+  /* From the A2 on, a timed event is complete only once its time is known. */
+  if (*status == ACL_EVENT_RECORDED_STATUS_COMPLETE && acl_is_recent_chip())
+    found->synchronized = true;
   return ACL_SUCCESS;
 }
 
@@ -231,6 +236,10 @@ aclError aclrtSynchronizeEvent(aclrtEvent event) {
   /* The failure is the stream's, and whoever sees it first takes it. The real runtime does not look
    * at the stream of a record that it knows to be complete. */
   const acl_stream* stream = acl_find(ACL_OBJECT_STREAM, found->stream);
+  if (stream != NULL && stream->value_waits > found->value_waits && acl_is_held(stream)) {
+    acl_violation(ACL_VIOLATION_STALL,
+                  "a wait for an event would last until a later value wait passes");
+  }
   if (!was_pending || failure == MC_ENGINE_OK || stream == NULL) return ACL_SUCCESS;
   return acl_result(mc_engine_stream_take_failure(stream->work));
 }

@@ -27,6 +27,8 @@ typedef struct {
   bool subscribed;
   bool capturing;
   uint64_t subscriber;
+  size_t value_waits;
+  mc_engine_event* past_value_waits; /* null before the first */
 } acl_stream;
 
 typedef struct {
@@ -92,6 +94,8 @@ size_t acl_live(aclStandInObject kind);
 /* device.c */
 extern acl_device acl_devices[ACL_DEVICES];
 void acl_read_visible_devices(void);
+/* The A2, the A3 and the 950. */
+bool acl_is_recent_chip(void);
 /* Null if the thread has none, or it has been destroyed. */
 acl_context* acl_current(void);
 aclrtContext acl_current_handle(void);
@@ -104,6 +108,8 @@ aclError acl_make_stream(aclrtContext context, uint32_t flags, aclrtStream* hand
 void acl_drop_stream(acl_stream* stream);
 /* A stream of the current context, for work to be put on; null is its default one. */
 aclError acl_own_stream(aclrtStream handle, acl_stream** stream);
+/* Whether a value wait has yet to pass. */
+bool acl_is_held(const acl_stream* stream);
 /* Waits without the lock, and reports a failure once. */
 aclError acl_synchronize(acl_stream* stream);
 

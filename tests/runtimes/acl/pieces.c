@@ -5,13 +5,6 @@
 
 enum { MAX_WIDTH = 5000000, MAX_HEIGHT = 5242880, MAX_BLOCKING_BATCH = 4096 };
 
-/* The A2, the A3 and the 950. */
-static bool is_recent_chip(void) {
-  const char* soc = acl_profile.soc;
-  return strstr(soc, "950") != NULL || strstr(soc, "910_93") != NULL ||
-         (strstr(soc, "910B") != NULL && strcmp(soc, "Ascend910B") != 0);
-}
-
 /* At once if `queue` is null. */
 static aclError copy_rows(char* dst, size_t dpitch, const char* src, size_t spitch, size_t width,
                           size_t height, aclrtMemcpyKind kind, acl_stream* queue) {
@@ -21,7 +14,7 @@ static aclError copy_rows(char* dst, size_t dpitch, const char* src, size_t spit
   if (width > MAX_WIDTH || height > MAX_HEIGHT)
     return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "too wide or too high");
   if (acl_profile.oneChip ||
-      (kind == ACL_MEMCPY_DEVICE_TO_DEVICE && (queue == NULL || !is_recent_chip()))) {
+      (kind == ACL_MEMCPY_DEVICE_TO_DEVICE && (queue == NULL || !acl_is_recent_chip()))) {
     return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "no such 2D copy here");
   }
   aclError error = ACL_SUCCESS;
@@ -60,7 +53,7 @@ static aclError copy_entries(void** dsts, const size_t* destMaxs, void** srcs, c
   ACL_REQUIRE(dsts && destMaxs && srcs && sizes && attrs && indexes && failIndex && count != 0);
   ACL_REQUIRE(memcmp(attrs->rsv, zeroes, sizeof zeroes) == 0);
   *failIndex = SIZE_MAX;
-  if (!is_recent_chip()) return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "no batches here");
+  if (!acl_is_recent_chip()) return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "no batches here");
   if (numAttrs != 1 || indexes[0] != 0 || attrs->dstLoc.type == attrs->srcLoc.type ||
       (queue == NULL && count > MAX_BLOCKING_BATCH)) {
     return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "bad attributes, or too many entries");

@@ -29,8 +29,13 @@ static int wait_unlocked(const acl_stream* stream, int64_t timeout) {
 void acl_drop_stream(acl_stream* stream) {
   wait_unlocked(stream, MC_ENGINE_FOREVER);
   mc_engine_stream_destroy(stream->work);
+  if (stream->past_value_waits != NULL) mc_engine_event_destroy(stream->past_value_waits);
   --acl_devices[stream->device].streams;
   acl_remove(stream->handle);
+}
+
+bool acl_is_held(const acl_stream* stream) {
+  return stream->past_value_waits != NULL && mc_engine_event_peek(stream->past_value_waits).pending;
 }
 
 aclError acl_synchronize(acl_stream* stream) {
