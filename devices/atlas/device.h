@@ -20,8 +20,9 @@ typedef struct mc_atlas_native_event mc_atlas_native_event;
  * its links to peers outlive a close. */
 typedef struct {
   int ordinal;
-  aclrtContext context;   /* the default one, on which we hold one reference */
-  _Atomic uint64_t peers; /* those that this device has been given access to */
+  aclrtContext context;        /* the default one, on which we hold one reference */
+  _Atomic uint64_t peers;      /* those that this device has been given access to */
+  atomic_bool has_idle_stream; /* see mc_atlas_keep_thread_asleep */
   atomic_int reductions[MC_ELEMENT_TYPES][MC_REDUCTIONS]; /* what each one's trial showed */
 
   /* Set at each open. */
@@ -55,9 +56,10 @@ typedef struct {
   _Atomic size_t waiters;
   _Atomic aclError fault;
 
-  pthread_mutex_t callback_lock; /* guards the two fields below */
-  bool subscribed;               /* a thread takes the stream's callbacks: ours, or its owner's */
-  mc_atlas_reporter* reporter;   /* ours */
+  pthread_mutex_t launch_lock; /* see callback.c */
+  atomic_bool is_subscribing;
+  atomic_bool subscribed; /* a thread fetches the stream's reports: ours, or its owner's */
+  mc_atlas_reporter* _Atomic reporter; /* ours */
 } mc_atlas_queue;
 
 /* Calls `wait`, one of ACL's two, on the queue's stream or on an event that was recorded there. */

@@ -18,7 +18,7 @@ static megcoreStatus_t new_queue(aclrtContext context, aclrtStream stream, bool 
   queue->context = context;
   queue->stream = stream;
   queue->borrowed = borrowed;
-  pthread_mutex_init(&queue->callback_lock, NULL);
+  pthread_mutex_init(&queue->launch_lock, NULL);
   *made = queue;
   return megcoreSuccess;
 }
@@ -50,10 +50,10 @@ static void destroy_queue(void* device, void* opened) {
   mc_atlas_queue* queue = opened;
   const mc_atlas_scope scope = mc_atlas_bind(device, queue);
   const bool bound = scope.status == megcoreSuccess;
-  mc_atlas_stop_callbacks(queue, bound);
+  mc_atlas_unsubscribe(queue, bound);
   if (bound && !queue->borrowed) MC_ACL_WARN(aclrtDestroyStream, queue->stream);
   mc_atlas_unbind(&scope);
-  pthread_mutex_destroy(&queue->callback_lock);
+  pthread_mutex_destroy(&queue->launch_lock);
   mc_free(queue);
 }
 

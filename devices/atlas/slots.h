@@ -66,7 +66,19 @@ bool mc_atlas_current_context_owns(mc_atlas_device* device, aclrtStream stream);
 
 /* callback.c */
 void mc_atlas_add_callbacks(megcoreBackend_t* table);
+megcoreStatus_t mc_atlas_enqueue_callback(void* device, void* queue,
+                                          megcoreBackendCallback_t callback, void* user);
+/* Once started, ACL's thread for a context's host functions spins whenever it has no stream to
+ * serve. This gives it an idle one for good. The device's context is current. */
+void mc_atlas_keep_thread_asleep(mc_atlas_device* device);
+
+/* reporter.c */
+/* Sees to it that the stream has a subscriber. The queue's context is current. */
+megcoreStatus_t mc_atlas_subscribe(mc_atlas_queue* queue);
 /* For a drained queue. `bound` says that its context is alive and current. */
-void mc_atlas_stop_callbacks(mc_atlas_queue* queue, bool bound);
+void mc_atlas_unsubscribe(mc_atlas_queue* queue, bool bound);
+/* These count the reports that are due, and take null. */
+void mc_atlas_expect_report(mc_atlas_reporter* reporter);
+void mc_atlas_forget_report(mc_atlas_reporter* reporter);
 
 #endif

@@ -23,9 +23,10 @@ static int policy_for(size_t page_size, bool for_peers) {
   return for_peers ? ACL_MEM_MALLOC_HUGE_FIRST_P2P : ACL_MEM_MALLOC_HUGE_FIRST;
 }
 
-static megcoreStatus_t allocate_bound(const mc_atlas_device* device, size_t size,
+static megcoreStatus_t allocate_bound(mc_atlas_device* device, size_t size,
                                       const megcoreMemoryOptions_t* options, void** allocation) {
   if (options->flags & megcoreMemoryManaged) {
+    mc_atlas_keep_thread_asleep(device); /* which copies of this memory start */
     return MC_ACL(aclrtMemAllocManaged, allocation, size, ACL_RT_MEM_ATTACH_GLOBAL);
   }
   const bool for_peers = device->peer_memory || options->flags & megcoreMemoryPeerVisible;

@@ -30,4 +30,62 @@ ATLAS_TEST(AnEventCompletesAlthoughAValueWaitFollowsIt) {
   }
 }
 
+// Host functions.
+
+// `size` bytes of managed memory, or null where the profile has none.
+struct Managed {
+  megcoreDeviceHandle_t device;
+  char* memory = nullptr;
+
+  explicit Managed(const Scene& scene, size_t size = kSize) : device(scene.device) {
+    const megcoreMemoryOptions_t options = {sizeof options, megcoreMemoryManaged};
+    megcoreMallocWithOptions(device, reinterpret_cast<void**>(&memory), size, &options);
+    EXPECT_EQ(memory != nullptr, profile().version >= 90 && !contains(profile().soc, "950"));
+  }
+  ~Managed() { EXPECT_EQ(megcoreFree(device, memory), megcoreSuccess); }
+};
+
+ATLAS_TEST(ManagedCopiesAndReportThreadsWorkInEitherOrder) {
+  for (const bool functionFirst : {true, false}) {
+    const Scene scene("atlas,report_threads");
+    const Managed managed(scene);
+    if (managed.memory == nullptr) return;
+    if (functionFirst) scene.checkHostFunction();
+    scene.fillAndCheck('m');
+    OK(megcoreMemcpy(scene.comp, managed.memory, scene.memory, kSize, megcoreMemcpyDefault));
+    OK(megcoreSynchronize(scene.comp));
+    EXPECT_EQ(std::string(managed.memory, kSize), std::string(kSize, 'm'));
+    // The function is queued, and not left to the caller.
+    ACL(aclStandInPause)(scene.stream(), true);
+    OK(megcoreDispatch(
+        scene.comp, [](void*, megcoreStatus_t) { return megcoreSuccess; }, nullptr));
+    ACL(aclStandInPause)(scene.stream(), false);
+    OK(megcoreSynchronize(scene.comp));
+  }
+}
+
+ATLAS_TEST(TheRuntimesThreadSleepsOnceEveryHandleIsGone) {
+  for (int i = 0; i < 3; ++i) Scene().checkHostFunction();
+  {
+    const Scene scene("atlas:1");
+    const Managed managed(scene);
+    if (managed.memory != nullptr) {
+      OK(megcoreMemcpy(scene.comp, scene.memory, managed.memory, kSize, megcoreMemcpyDefault));
+    }
+  }
+  EXPECT_EQ(ACL(aclStandInSpinningThreads)(), 0u);
+}
+
+ATLAS_TEST(WaitingForAReportRunsNothingOnTheDevice) {
+  const Scene scene("atlas,report_threads");
+  ACL(aclStandInPause)(scene.stream(), true);
+  OK(megcoreDispatch(
+      scene.comp, [](void*, megcoreStatus_t) { return megcoreSuccess; }, nullptr));
+  const size_t tasks = ACL(aclStandInErrorTasks)();
+  for (const size_t before = calls("aclrtProcessReport"); calls("aclrtProcessReport") < before + 3;)
+    usleep(1000);
+  EXPECT_EQ(ACL(aclStandInErrorTasks)(), tasks);
+  ACL(aclStandInPause)(scene.stream(), false);
+}
+
 }  // namespace

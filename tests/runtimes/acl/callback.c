@@ -68,6 +68,7 @@ aclError aclrtLaunchHostFunc(aclrtStream stream, aclrtHostFunc fn, void* args) {
   if (error != ACL_SUCCESS) return error;
   if (queue->subscribed) return acl_refuse(ACL_ERROR_RT_STREAM_SUBSCRIBE, "it takes reports");
   queue->has_host_functions = true;
+  acl_current()->has_thread = true;
   return enqueue(
       queue, run_host_function,
       (host_call){.function = fn, .argument = args, .turn = &acl_current()->host_functions});
@@ -89,6 +90,45 @@ aclError aclrtLaunchCallback(aclrtCallback fn, void* userData, aclrtCallbackBloc
                              .argument = userData,
                              .thread = queue->subscriber,
                              .blocks = blockType == ACL_CALLBACK_BLOCK});
+}
+
+static void do_nothing(void* unused) {
+  (void)unused;
+}
+
+aclError acl_precede_managed_work(acl_stream* stream, const void* dst, const void* src) {
+  if (acl_profile.version < 91 || (!acl_is_managed(dst) && !acl_is_managed(src)))
+    return ACL_SUCCESS;
+  acl_current()->has_thread = true;
+  const host_call request = {.function = do_nothing,
+                             .turn = &acl_current()->host_functions,
+                             .thread = stream->subscriber,
+                             .blocks = true};
+  if (stream->subscribed) return enqueue(stream, post_report, request);
+  stream->has_host_functions = true;
+  return enqueue(stream, run_host_function, request);
+}
+
+size_t acl_served_streams(aclrtContext context) {
+  size_t count = 0;
+  size_t cursor = 0;
+  for (aclrtStream handle; (handle = acl_next(ACL_OBJECT_STREAM, &cursor)) != NULL;) {
+    const acl_stream* stream = acl_find(ACL_OBJECT_STREAM, handle);
+    count += stream->context == context && stream->has_host_functions;
+  }
+  return count;
+}
+
+size_t aclStandInSpinningThreads(void) {
+  size_t count = 0;
+  size_t cursor = 0;
+  acl_lock();
+  for (aclrtContext handle; (handle = acl_next(ACL_OBJECT_CONTEXT, &cursor)) != NULL;) {
+    const acl_context* context = acl_find(ACL_OBJECT_CONTEXT, handle);
+    count += context->has_thread && acl_served_streams(handle) == 0;
+  }
+  acl_unlock();
+  return count;
 }
 
 /* The device of the thread's streams, or -1 if it has none. */
@@ -174,5 +214,5 @@ aclError aclrtProcessReport(int32_t timeout) {
   acl_unlock();
   const bool ran = process_one(self, timeout);
   acl_lock();
-  return ran ? ACL_SUCCESS : acl_refuse(ACL_ERROR_RT_REPORT_TIMEOUT, "no report came");
+  return ran ? ACL_SUCCESS : ACL_ERROR_RT_REPORT_TIMEOUT; /* which leaves no text */
 }

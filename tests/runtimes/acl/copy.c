@@ -87,6 +87,8 @@ static aclError copy_queued(void* dst, const void* src, size_t count, acl_stream
     const aclError error = acl_synchronize(queue);
     return error != ACL_SUCCESS ? error : copy_now(dst, src, count);
   }
+  const aclError error = acl_precede_managed_work(queue, dst, src);
+  if (error != ACL_SUCCESS) return error;
   return dst == src ? ACL_SUCCESS
                     : acl_result(mc_engine_enqueue_copy(queue->work, dst, src, count));
 }
@@ -123,7 +125,7 @@ typedef struct {
 } fill_request;
 
 /* At once if `queue` is null. */
-static aclError fill(fill_request request, const acl_stream* queue) {
+static aclError fill(fill_request request, acl_stream* queue) {
   if (request.size == 0 && takes_empty_calls()) return ACL_SUCCESS;
   ACL_REQUIRE(request.dst != NULL && (uintptr_t)request.dst % request.pattern_size == 0);
   if (request.size == 0 || request.size > request.room) {
@@ -138,6 +140,8 @@ static aclError fill(fill_request request, const acl_stream* queue) {
   const bool words = request.pattern_size == 4;
   if (words && !acl_profile.wordFills) return ACL_SUCCESS;
   if (queue != NULL && (!words || acl_on_device(&block))) {
+    const aclError error = acl_precede_managed_work(queue, request.dst, NULL);
+    if (error != ACL_SUCCESS) return error;
     return acl_result(mc_engine_enqueue_fill(queue->work, request.dst, request.pattern,
                                              request.pattern_size, request.size));
   }

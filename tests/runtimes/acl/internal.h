@@ -13,6 +13,7 @@ enum { ACL_DEVICES = 8 };
 typedef struct {
   int device;
   aclrtStream default_stream;
+  bool has_thread;
   pthread_mutex_t host_functions; /* the runtime has one thread for all of a context's */
 } acl_context;
 
@@ -113,6 +114,13 @@ bool acl_is_held(const acl_stream* stream);
 /* Waits without the lock, and reports a failure once. */
 aclError acl_synchronize(acl_stream* stream);
 
+/* callback.c */
+/* From CANN 9.1, work on managed memory is a callback of the runtime's own. This queues the wait
+ * for the thread that runs it, and does nothing for other memory. */
+aclError acl_precede_managed_work(acl_stream* stream, const void* dst, const void* src);
+/* Streams of the context that its thread for host functions serves. */
+size_t acl_served_streams(aclrtContext context);
+
 /* copy.c */
 /* One flat copy with all of its checks; at once if `queue` is null. */
 aclError acl_copy(void* dst, size_t room, const void* src, size_t count, aclrtMemcpyKind kind,
@@ -133,6 +141,7 @@ static inline bool acl_on_device(const mc_engine_block* block) {
   return block->kind == MC_ENGINE_DEVICE || block->kind == MC_ENGINE_RESERVED;
 }
 
+bool acl_is_managed(const void* address);
 aclError acl_release(mc_engine_memory kind, void* address);
 void acl_check_idle(const void* address, size_t size);
 void acl_drop_memory(int device);

@@ -49,6 +49,10 @@ aclError aclrtMallocHost(void** hostPtr, size_t size) {
   return allocate(ACL_OBJECT_PINNED, hostPtr, size, 0, acl_profile.oneChip ? 16 : 64, false, false);
 }
 
+bool acl_is_managed(const void* address) {
+  return address != NULL && mc_engine_lookup(acl_engine, address, 1).managed;
+}
+
 void acl_check_idle(const void* address, size_t size) {
   if (mc_engine_pending_use(acl_engine, address, size) != 0) {
     acl_violation(ACL_VIOLATION_BUSY_RELEASE, "%p is released while queued work uses it", address);

@@ -12,6 +12,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool forked;
 static bool initialized;
 static bool finalized;
+static _Atomic size_t error_tasks;
 static _Thread_local bool exited;
 static _Thread_local const char* current_function = "";
 static _Thread_local char recent_error[512];
@@ -68,8 +69,13 @@ aclError acl_refuse(aclError code, const char* why) {
   return code;
 }
 
+size_t aclStandInErrorTasks(void) {
+  return error_tasks;
+}
+
 const char* aclGetRecentErrMsg(void) {
   static _Thread_local char taken[sizeof recent_error];
+  error_tasks += acl_current_handle() != NULL && !acl_is_recent_chip();
   memcpy(taken, recent_error, sizeof taken);
   recent_error[0] = '\0';
   return taken[0] != '\0' ? taken : NULL;

@@ -108,6 +108,7 @@ aclError aclrtMemManagedPrefetchAsync(const void* ptr, size_t size,
   acl_stream* queue = NULL;
   aclError error = acl_own_stream(stream, &queue);
   if (error == ACL_SUCCESS) error = check_hint(ptr, size, location);
+  if (error == ACL_SUCCESS) error = acl_precede_managed_work(queue, ptr, NULL);
   if (error != ACL_SUCCESS) return error;
   const mc_engine_range range = {ptr, size, MC_ENGINE_READS};
   return acl_result(mc_engine_enqueue_task(queue->work, move_nothing, NULL, &range, 1));

@@ -80,7 +80,8 @@ void aclStandInKeepGoing(void);
 /* Returns how many there were, forked children's included, and forgives them. */
 unsigned aclStandInTakeViolations(aclStandInViolation kind);
 /* What a process does at exit: logs each kind of live object, and each device with more references
- * than the one that a library may keep. */
+ * than the one that a library may keep. It may also keep one stream that stops the spinning below.
+ */
 void aclStandInCheckLeaks(void);
 
 size_t aclStandInLive(aclStandInObject kind);
@@ -88,6 +89,10 @@ size_t aclStandInLive(aclStandInObject kind);
 size_t aclStandInTakePeak(aclStandInObject kind);
 /* aclrtSetDevice calls that no reset has undone. */
 int aclStandInReferences(int32_t deviceId);
+/* A context's thread for host functions spins while it has no stream to serve. */
+size_t aclStandInSpinningThreads(void);
+/* Before the A2, each aclGetRecentErrMsg under a context runs a task and waits for it. */
+size_t aclStandInErrorTasks(void);
 /* Calls of the function so far, or of all functions if the name is null. */
 size_t aclStandInCalls(const char* function);
 

@@ -60,18 +60,22 @@ void aclStandInCheckLeaks(void) {
       [ACL_OBJECT_REGISTRATION] = "registrations",
       [ACL_OBJECT_SUBSCRIPTION] = "subscriptions"};
   acl_lock();
-  size_t defaults = 0;
+  size_t allowed[ACL_OBJECT_KINDS] = {0};
   for (int device = 0; device < ACL_DEVICES; ++device) {
     const int references = acl_devices[device].references;
-    defaults += references > 0;
+    if (references > 0) {
+      ++allowed[ACL_OBJECT_CONTEXT];
+      allowed[ACL_OBJECT_STREAM] +=
+          1 + (acl_served_streams(acl_devices[device].default_context) > 0);
+    }
     if (references > 1) {
       acl_violation(ACL_VIOLATION_DEVICE_COUNT, "device %d has %d references", device, references);
     }
   }
   for (aclStandInObject kind = 0; kind < ACL_OBJECT_KINDS; ++kind) {
-    const size_t allowed = kind == ACL_OBJECT_CONTEXT || kind == ACL_OBJECT_STREAM ? defaults : 0;
-    if (acl_live(kind) > allowed) {
-      acl_violation(ACL_VIOLATION_LEAK, "leaked %s: %zu", names[kind], acl_live(kind) - allowed);
+    if (acl_live(kind) > allowed[kind]) {
+      acl_violation(ACL_VIOLATION_LEAK, "leaked %s: %zu", names[kind],
+                    acl_live(kind) - allowed[kind]);
     }
   }
   acl_unlock();
