@@ -48,6 +48,7 @@ megcoreStatus_t mc_atlas_retain_context(mc_atlas_device* device) {
     if (still_has_context(device)) return mc_atlas_unbind(&scope);
     device->context = NULL;
     atomic_store(&device->peers, 0);
+    atomic_store(&device->claimed_peers, 0);
     atomic_store(&device->has_idle_stream, false);
     mc_acl_restart();
   }

@@ -20,9 +20,10 @@ typedef struct mc_atlas_native_event mc_atlas_native_event;
  * its links to peers outlive a close. */
 typedef struct {
   int ordinal;
-  aclrtContext context;        /* the default one, on which we hold one reference */
-  _Atomic uint64_t peers;      /* those that this device has been given access to */
-  atomic_bool has_idle_stream; /* see mc_atlas_keep_thread_asleep */
+  aclrtContext context;           /* the default one, on which we hold one reference */
+  _Atomic uint64_t peers;         /* those that this device has been given access to */
+  _Atomic uint64_t claimed_peers; /* and those that a thread is asking for */
+  atomic_bool has_idle_stream;    /* see mc_atlas_keep_thread_asleep */
   atomic_int reductions[MC_ELEMENT_TYPES][MC_REDUCTIONS]; /* what each one's trial showed */
 
   /* Set at each open. */
