@@ -78,6 +78,8 @@ static void probe(mc_atlas_device* device, megcoreBackendLimits_t* limits) {
   mc_atlas_probe_pages(device, limits);
   mc_atlas_probe_sharing(device, limits);
   mc_atlas_probe_special_memory(soc_name(), limits);
+  mc_atlas_probe_memory(device);
+  mc_atlas_probe_registration(device, soc_name(), limits);
 }
 
 static megcoreStatus_t open_device(int ordinal, const uint64_t* values, void** opened,
@@ -195,6 +197,7 @@ const megcoreBackend_t* mc_atlas_backend(const megcoreBackendServices_t* service
   mc_atlas_add_pages(&table);
   mc_atlas_add_mappings(&table);
   mc_atlas_add_special_memory(&table);
+  mc_atlas_add_registration(&table);
   mc_atlas_add_peers(&table);
   mc_atlas_add_queues(&table);
   mc_atlas_add_events(&table);

@@ -32,6 +32,7 @@ typedef struct {
   bool chip_arithmetic;  /* the option */
   bool reaches_peers;    /* its allocations can take part in peer copies */
   bool shares_host_chip; /* host and device are one chip, and pinned memory is not aligned */
+  bool tells_pageable;   /* from pinned memory */
   bool has_priorities;
   bool prefetches;
   atomic_bool flushes;

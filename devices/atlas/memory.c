@@ -78,10 +78,60 @@ static megcoreStatus_t identify(void* device, const void* address, int* on_devic
   return mc_atlas_unbind(&scope);
 }
 
+void* mc_atlas_alias_of(const void* address) {
+  void* alias = NULL;
+  return MC_ACL_TRY(aclrtHostGetDevicePointer, (void*)address, &alias, 0) ? alias : NULL;
+}
+
+bool mc_atlas_locate(const mc_atlas_device* device, const void* address,
+                     megcoreBackendPointer_t* found) {
+  aclrtPtrAttributes attributes = {0};
+  if (!MC_ACL_TRY(aclrtPointerGetAttributes, address, &attributes)) return false;
+  const int type = attributes.location.type;
+  if (type == ACL_MEM_LOCATION_TYPE_UNREGISTERED) return true;
+  void* base = NULL;
+  size_t size = 0;
+  const bool has_range = MC_ACL_TRY(aclrtMemGetAddressRange, (void*)address, &base, &size);
+  found->base = has_range ? base : NULL;
+  found->size = has_range ? size : 0;
+  if (type == ACL_MEM_LOCATION_TYPE_DEVICE) {
+    found->kind = megcorePointerDevice;
+    found->ordinal = (int)attributes.location.id;
+  } else if (type == ACL_MEM_LOCATION_TYPE_MANAGED) {
+    found->kind = megcorePointerManaged;
+  } else if (has_range || device->tells_pageable) {
+    found->kind = megcorePointerPinned;
+  } else {
+    return true;
+  }
+  found->deviceAddress =
+      found->kind == megcorePointerPinned ? mc_atlas_alias_of(address) : (void*)address;
+  return true;
+}
+
+static megcoreStatus_t locate(void* device, const void* address, megcoreBackendPointer_t* found) {
+  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
+  if (scope.status == megcoreSuccess && !mc_atlas_locate(device, address, found)) {
+    int on_device = 0;
+    scope.status = identify_by_reading(address, &on_device);
+    if (on_device) found->kind = megcorePointerDevice;
+  }
+  return mc_atlas_unbind(&scope);
+}
+
+/* Older drivers call every address of the host's pinned. */
+void mc_atlas_probe_memory(mc_atlas_device* device) {
+  static const char pageable = 0;
+  aclrtPtrAttributes found = {0};
+  device->tells_pageable = !MC_ACL_TRY(aclrtPointerGetAttributes, &pageable, &found) ||
+                           found.location.type == ACL_MEM_LOCATION_TYPE_UNREGISTERED;
+}
+
 void mc_atlas_add_memory(megcoreBackend_t* table) {
   table->allocate = allocate;
   table->free = free_device;
   table->allocateHost = allocate_host;
   table->freeHost = free_host;
   table->identify = identify;
+  table->locate = locate;
 }

@@ -8,6 +8,18 @@
 
 /* memory.c */
 void mc_atlas_add_memory(megcoreBackend_t* table);
+void mc_atlas_probe_memory(mc_atlas_device* device);
+/* False if ACL cannot tell. Like the next, it needs the device's context current. */
+bool mc_atlas_locate(const mc_atlas_device* device, const void* address,
+                     megcoreBackendPointer_t* found);
+/* Where kernels find mapped host memory, or null. */
+void* mc_atlas_alias_of(const void* address);
+
+/* registration.c */
+void mc_atlas_add_registration(megcoreBackend_t* table);
+/* After the memory's probe. */
+void mc_atlas_probe_registration(const mc_atlas_device* device, const char* soc,
+                                 megcoreBackendLimits_t* limits);
 
 /* copy.c */
 void mc_atlas_add_copies(megcoreBackend_t* table);

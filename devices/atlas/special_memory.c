@@ -1,14 +1,10 @@
-/* Allocation policies, managed memory, registered host memory, and describing addresses. */
-#include <stdlib.h>
+/* Allocation policies, and managed memory. */
 #include <string.h>
-#include <sys/utsname.h>
 
 #include "devices/atlas/slots.h"
 
 #define SMALL_PAGE ((size_t)4 << 10)
 #define HUGE_PAGE ((size_t)2 << 20)
-
-static const megcoreBackend_t* slots;
 
 static int policy_for(size_t page_size, bool for_peers) {
   if (page_size == MC_ATLAS_GIANT_PAGE) {
@@ -91,105 +87,6 @@ static void advise(void* opened, const megcoreNativeQueue_t* native, megcoreNati
   }
 }
 
-static void* alias_of(const void* address) {
-  void* alias = NULL;
-  return MC_ACL_TRY(aclrtHostGetDevicePointer, (void*)address, &alias, 0) ? alias : NULL;
-}
-
-static bool locate_bound(const void* address, megcoreBackendPointer_t* found) {
-  aclrtPtrAttributes attributes = {0};
-  if (!MC_ACL_TRY(aclrtPointerGetAttributes, address, &attributes)) return false;
-  const int type = attributes.location.type;
-  if (type == ACL_MEM_LOCATION_TYPE_UNREGISTERED) return true;
-  if (type == ACL_MEM_LOCATION_TYPE_DEVICE) {
-    found->kind = megcorePointerDevice;
-    found->ordinal = (int)attributes.location.id;
-  } else {
-    found->kind =
-        type == ACL_MEM_LOCATION_TYPE_MANAGED ? megcorePointerManaged : megcorePointerPinned;
-  }
-  found->deviceAddress = found->kind == megcorePointerPinned ? alias_of(address) : (void*)address;
-  void* base = NULL;
-  size_t size = 0;
-  if (MC_ACL_TRY(aclrtMemGetAddressRange, (void*)address, &base, &size)) {
-    found->base = base;
-    found->size = size;
-  }
-  return true;
-}
-
-static megcoreStatus_t locate(void* device, const void* address, megcoreBackendPointer_t* found) {
-  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status == megcoreSuccess && !locate_bound(address, found)) {
-    int on_device = 0;
-    scope.status = slots->identify(device, address, &on_device);
-    if (on_device) found->kind = megcorePointerDevice;
-  }
-  return mc_atlas_unbind(&scope);
-}
-
-static bool is_pinned(const char* address) {
-  megcoreBackendPointer_t found = {0};
-  return locate_bound(address, &found) && found.kind == megcorePointerPinned;
-}
-
-/* The driver pins pageable memory only on kernels after 5.10, and does not check. */
-static bool kernel_can_pin(void) {
-  struct utsname system;
-  if (uname(&system) != 0) return true;
-  char* rest = NULL;
-  const long major = strtol(system.release, &rest, 10);
-  return major > 5 || (major == 5 && *rest == '.' && strtol(rest + 1, NULL, 10) > 10);
-}
-
-/* The token is the address that ACL has from us, or null if it has none. */
-static megcoreStatus_t register_bound(char* address, size_t size, unsigned flags, void** token) {
-  uint32_t wanted = ACL_HOST_REG_MAPPED;
-  if (flags & megcoreRegisterReadOnly) wanted |= ACL_HOST_REG_READONLY;
-  if (flags & megcoreRegisterIoMemory) wanted |= ACL_HOST_REG_IOMEMORY;
-  const size_t head = (uintptr_t)address % SMALL_PAGE;
-  const bool pinned = is_pinned(address);
-  *token = NULL;
-  if (pinned != is_pinned(address + size - 1)) {
-    return mc_atlas_services->fail(megcoreErrorInvalidArgument,
-                                   "someone else has pinned a part of the range, but not all");
-  }
-  if (pinned) {
-    /* Copies need nothing more. Kernels need a mapping, which only whole pages can have. */
-    if (head == 0 && alias_of(address) == NULL &&
-        MC_ACL_TRY(aclrtHostRegisterV2, address, size, wanted)) {
-      *token = address;
-    }
-    return megcoreSuccess;
-  }
-  if ((flags & megcoreRegisterIoMemory) == 0) {
-    if (!kernel_can_pin()) {
-      return mc_atlas_services->fail(megcoreErrorUnsupported,
-                                     "pinning pageable memory needs a Linux later than 5.10");
-    }
-    wanted |= ACL_HOST_REG_PINNED;
-  }
-  *token = address - head;
-  return MC_ACL(aclrtHostRegisterV2, *token, head + size, wanted);
-}
-
-static megcoreStatus_t register_host(void* device, void* address, size_t size, unsigned flags,
-                                     void** device_address, void** token) {
-  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status == megcoreSuccess) scope.status = register_bound(address, size, flags, token);
-  if (scope.status == megcoreSuccess) *device_address = alias_of(address);
-  return mc_atlas_unbind(&scope);
-}
-
-static void unregister_host(void* device, void* address, size_t size, void* token) {
-  (void)address;
-  (void)size;
-  if (token == NULL) return;
-  const mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status == megcoreSuccess) MC_ACL_WARN(aclrtHostUnregister, token);
-  mc_atlas_unbind(&scope);
-}
-
 static bool starts_with(const char* text, const char* prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
@@ -208,16 +105,9 @@ void mc_atlas_probe_special_memory(const char* soc, megcoreBackendLimits_t* limi
   }
   limits->memoryPageSizes = SMALL_PAGE | HUGE_PAGE;
   if (is_recent && has_cann_85) limits->memoryPageSizes |= MC_ATLAS_GIANT_PAGE;
-  if (!is_recent || !has_cann_85 || mc_acl.aclrtHostUnregister == NULL) {
-    limits->missingGroups |= megcoreGroupRegistration;
-  }
 }
 
 void mc_atlas_add_special_memory(megcoreBackend_t* table) {
-  slots = table;
-  table->locate = locate;
   table->advise = advise;
   table->allocateWith = allocate_with;
-  table->registerHost = register_host;
-  table->unregisterHost = unregister_host;
 }

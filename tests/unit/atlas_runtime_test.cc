@@ -88,4 +88,75 @@ ATLAS_TEST(WaitingForAReportRunsNothingOnTheDevice) {
   ACL(aclStandInPause)(scene.stream(), false);
 }
 
+// Registered memory.
+
+struct HostPages {
+  static constexpr size_t kBytes = 128 << 10;
+  char* at;
+
+  explicit HostPages(int protection = PROT_READ | PROT_WRITE)
+      : at(static_cast<char*>(
+            mmap(nullptr, kBytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {}
+  ~HostPages() { munmap(at, kBytes); }
+};
+
+megcorePointerInfo_t ask(const Scene& scene, const void* address) {
+  megcorePointerInfo_t info = {sizeof info};
+  EXPECT_EQ(megcoreGetPointerInfo(scene.device, address, &info), megcoreSuccess);
+  return info;
+}
+
+ATLAS_TEST(ADriverThatCallsAllMemoryPinnedIsNotBelieved) {
+  profile().allLooksPinned = true;
+  const Scene scene;
+  const HostPages pages;
+  EXPECT_EQ(ask(scene, pages.at).kind, megcorePointerPageable);
+  EXPECT_EQ(megcoreRegisterHostMemory(scene.device, pages.at + 64, kSize, 0),
+            megcoreErrorUnsupported);
+}
+
+ATLAS_TEST(RegisteredMemoryHasEachDevicesOwnAddressOrNone) {
+  if (profile().version < 85) return;
+  const Scene first;
+  const Scene second("atlas:1");
+  const HostPages pages;
+  for (const size_t offset : {0, 64}) {
+    char* address = pages.at + offset;
+    for (const Scene* scene : {&first, &second}) {
+      OK(megcoreRegisterHostMemory(scene->device, address, kSize, 0));
+    }
+    for (const Scene* scene : {&second, &first}) {
+      void* start = nullptr;
+      OK(megcoreActivate(scene->device));
+      ACL_OK(aclrtHostGetDevicePointer, pages.at, &start, 0);
+      const bool isMapped = scene == &first || profile().knowsRegistrations;
+      EXPECT_EQ(ask(*scene, address).deviceAddress,
+                isMapped ? static_cast<char*>(start) + offset : nullptr);
+      OK(megcoreUnregisterHostMemory(scene->device, address));
+    }
+  }
+}
+
+ATLAS_TEST(RegistersWritablePagesReadOnlyAndNamesWhatItCannotRegister) {
+  if (profile().version < 85) return;
+  const Scene scene;
+  const HostPages writable;
+  OK(megcoreRegisterHostMemory(scene.device, writable.at, kSize, megcoreRegisterReadOnly));
+  EXPECT_EQ(megcoreMemset(scene.comp, writable.at, 1, 1), megcoreErrorInvalidArgument);
+  OK(megcoreUnregisterHostMemory(scene.device, writable.at));
+  const HostPages readable(PROT_READ);
+  if (contains(profile().soc, "950")) {
+    OK(megcoreRegisterHostMemory(scene.device, readable.at, kSize, 0));
+    OK(megcoreUnregisterHostMemory(scene.device, readable.at));
+  } else {
+    EXPECT_ERROR(megcoreRegisterHostMemory(scene.device, readable.at, kSize, 0),
+                 megcoreErrorUnsupported, "read-only");
+  }
+  if (profile().version < 91) {
+    EXPECT_ERROR(
+        megcoreRegisterHostMemory(scene.device, writable.at, kSize, megcoreRegisterIoMemory),
+        megcoreErrorUnsupported, "megcoreRegisterIoMemory");
+  }
+}
+
 }  // namespace

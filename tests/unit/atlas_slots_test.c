@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "devices/atlas/backend.h"
 #include "tests/runtimes/acl/standin.h"
@@ -184,6 +185,24 @@ static void test_pages_that_are_refused_are_missing(const char* function) {
   ACL(aclStandInFailCalls)(function, ACL_SUCCESS, 0);
 }
 
+enum { LARGE_PAGE = 64 << 10 };
+
+/* The backend sees the pages of many Arm servers. */
+int getpagesize(void) {
+  return LARGE_PAGE;
+}
+
+static void test_registration_starts_at_the_kernels_page(void* device) {
+  ACL(aclStandInGetProfile)()->hostPage = LARGE_PAGE;
+  char* page = aligned_alloc(LARGE_PAGE, LARGE_PAGE);
+  void* alias = NULL;
+  void* token = NULL;
+  OK(backend->registerHost(device, page + 4096, 64, 0, &alias, &token));
+  CHECK((uintptr_t)alias % LARGE_PAGE == 4096);
+  backend->unregisterHost(device, page + 4096, 64, token);
+  free(page);
+}
+
 int main(void) {
   static const megcoreBackendServices_t services = {
       .structSize = sizeof services, .fail = fail, .log = refuse_log};
@@ -202,6 +221,8 @@ int main(void) {
   if ((limits.missingGroups & megcoreGroupPeers) == 0) {
     test_blocking_copy_from_a_peers_pages(device, limits.pageSize);
   }
+  if ((limits.missingGroups & megcoreGroupRegistration) == 0)
+    test_registration_starts_at_the_kernels_page(device);
   test_pages_that_are_refused_are_missing("aclrtReserveMemAddress");
   test_pages_that_are_refused_are_missing("aclrtMallocPhysical");
   backend->close(device);

@@ -39,7 +39,7 @@ ACL_PROFILES = {
     "cann80_310p": dict(version = 80, soc = "Ascend310P3", padding = 32, streams = 1024, events = 1023, leastPriority = 7, peersNeedPolicy = 1),
     "cann85_a2": dict(version = 85, soc = "Ascend910B1", padding = 32, streams = 1984, events = 65536),
     "cann91_950": dict(version = 91, soc = "Ascend950PR_9599", padding = 0, streams = 1984, events = 65536, wordFills = 1),
-    "cann91_a2": dict(version = 91, soc = "Ascend910B1", padding = 32, streams = 1984, events = 65536, wordFills = 1),
+    "cann91_a2": dict(version = 91, soc = "Ascend910B1", padding = 32, streams = 1984, events = 65536, wordFills = 1, knowsRegistrations = 1),
 }
 
 def acl_library(profile):

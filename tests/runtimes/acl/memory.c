@@ -103,6 +103,9 @@ aclError aclrtPointerGetAttributes(const void* ptr, aclrtPtrAttributes* attribut
   ACL_REQUIRE(ptr != NULL && attributes != NULL);
   const mc_engine_block block = mc_engine_lookup(acl_engine, ptr, 1);
   *attributes = (aclrtPtrAttributes){.location.type = ACL_MEM_LOCATION_TYPE_UNREGISTERED};
+  if (block.kind == MC_ENGINE_PAGEABLE && acl_profile.allLooksPinned) {
+    attributes->location.type = ACL_MEM_LOCATION_TYPE_HOST;
+  }
   if (block.kind != MC_ENGINE_PAGEABLE && block.usable) {
     attributes->location.id = acl_on_device(&block) ? (uint32_t)block.device : 0;
     attributes->location.type =
@@ -117,7 +120,8 @@ aclError aclrtMemGetAddressRange(void* ptr, void** pbase, size_t* psize) {
   ACL_ENTER(ANY_THREAD);
   ACL_REQUIRE(ptr != NULL);
   const mc_engine_block block = mc_engine_lookup(acl_engine, ptr, 1);
-  if (!block.usable || (pbase == NULL && psize == NULL)) return acl_result(MC_ENGINE_INVALID);
+  if (block.kind == MC_ENGINE_PAGEABLE || !block.usable || (pbase == NULL && psize == NULL))
+    return acl_result(MC_ENGINE_INVALID);
   if (pbase != NULL) *pbase = block.base;
   if (psize != NULL) *psize = block.size;
   return ACL_SUCCESS;

@@ -1,9 +1,13 @@
 /* Registered host memory, and hints about managed memory. */
+#include <string.h>
+#include <unistd.h>
+
 #include "hal/host/protection.h"
 #include "tests/runtimes/acl/internal.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
-/* Kernels see registered memory at another address than the host does. */
+/* Kernels see registered memory at another address than the host does, and each device at its own.
+ */
 #define ALIAS_OFFSET ((uintptr_t)1 << 50)
 
 typedef struct {
@@ -11,24 +15,37 @@ typedef struct {
   char* address;
   size_t size;
   uint32_t flags;
+  int device;
 } registration;
 
 static const registration* find_overlap(const char* address, size_t size) {
   size_t cursor = 0;
   for (void* handle; (handle = acl_next(ACL_OBJECT_REGISTRATION, &cursor)) != NULL;) {
     const registration* each = acl_find(ACL_OBJECT_REGISTRATION, handle);
+    if (acl_profile.knowsRegistrations && each->device != acl_current()->device) continue;
     if (address < each->address + each->size && each->address < address + size) return each;
   }
   return NULL;
 }
 
+static aclError check_flags(uint32_t flags) {
+  uint32_t known = ACL_HOST_REG_MAPPED | ACL_HOST_REG_PINNED;
+  if (acl_profile.version >= 91) known |= ACL_HOST_REG_IOMEMORY | ACL_HOST_REG_READONLY;
+  if (flags == 0 || (flags & ~known) != 0) return acl_result(MC_ENGINE_INVALID);
+  if ((flags & ACL_HOST_REG_READONLY) != 0 && strstr(acl_profile.soc, "950") == NULL) {
+    return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "the driver maps nothing read-only");
+  }
+  return ACL_SUCCESS;
+}
+
 aclError aclrtHostRegisterV2(void* ptr, uint64_t size, uint32_t flag) {
   ACL_ENTER(NEEDS_CONTEXT);
   ACL_REQUIRE(ptr != NULL && size != 0);
-  const uint32_t known =
-      ACL_HOST_REG_MAPPED | ACL_HOST_REG_IOMEMORY | ACL_HOST_REG_READONLY | ACL_HOST_REG_PINNED;
-  if (flag == 0 || (flag & ~known) != 0) return acl_result(MC_ENGINE_INVALID);
-  if ((uintptr_t)ptr % 4096 != 0) {
+  const aclError error = check_flags(flag);
+  if (error != ACL_SUCCESS) return error;
+  const size_t page =
+      acl_profile.hostPage != 0 ? acl_profile.hostPage : (size_t)sysconf(_SC_PAGESIZE);
+  if ((uintptr_t)ptr % page != 0) {
     acl_violation(ACL_VIOLATION_MISALIGNED, "%p is registered, and starts no page", ptr);
   }
   if (find_overlap(ptr, size) != NULL) {
@@ -44,7 +61,8 @@ aclError aclrtHostRegisterV2(void* ptr, uint64_t size, uint32_t flag) {
     if (result != MC_ENGINE_OK) return acl_result(result);
   }
   registration* made = acl_new(sizeof *made);
-  *made = (registration){acl_add(ACL_OBJECT_REGISTRATION, made), ptr, size, flag};
+  *made = (registration){acl_add(ACL_OBJECT_REGISTRATION, made), ptr, size, flag,
+                         acl_current()->device};
   return ACL_SUCCESS;
 }
 
@@ -66,10 +84,12 @@ aclError aclrtHostGetDevicePointer(void* pHost, void** pDevice, uint32_t flag) {
   ACL_ENTER(NEEDS_CONTEXT);
   ACL_REQUIRE(pHost != NULL && pDevice != NULL && flag == 0);
   const registration* found = find_overlap(pHost, 1);
-  if (found == NULL || (found->flags & ACL_HOST_REG_MAPPED) == 0) {
-    return acl_refuse(ACL_ERROR_HOST_MEMORY_NOT_REGISTERED, "not mapped");
+  if (found == NULL || (found->flags & ACL_HOST_REG_MAPPED) == 0 ||
+      (found->address != pHost && !acl_profile.knowsRegistrations)) {
+    return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "not mapped");
   }
-  *pDevice = (void*)((uintptr_t)pHost + ALIAS_OFFSET); /* NOLINT(performance-no-int-to-ptr) */
+  const uintptr_t alias = (uintptr_t)pHost + ALIAS_OFFSET * (uintptr_t)(found->device + 1);
+  *pDevice = (void*)alias; /* NOLINT(performance-no-int-to-ptr) */
   return ACL_SUCCESS;
 }
 

@@ -63,6 +63,9 @@ typedef struct {
   size_t events;           /* likewise */
   uint32_t leastPriority;  /* of a stream; 0 where the parameter is reserved */
   uint64_t capacity;       /* likewise; read at the first call */
+  size_t hostPage;         /* the kernel's; 0 for this machine's */
+  bool allLooksPinned;     /* an old driver reports any address of the host's as pinned */
+  bool knowsRegistrations; /* a new one keeps them per device, and finds any byte of one */
   bool peersNeedPolicy;    /* only memory of a P2P policy can be copied between devices */
   bool wordFills;          /* otherwise aclrtMemsetD32 succeeds and writes nothing */
   bool oneChip;            /* run mode ACL_DEVICE: pinned memory is not 64-byte aligned */
