@@ -21,10 +21,11 @@ static megcoreStatus_t copy_2d(void* device, void* opened, const megcoreBackendC
   return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t copy_batch(void* opened_device, void* opened,
-                                  const megcoreBackendCopy_t* copies, size_t count) {
-  const mc_atlas_device* device = opened_device;
-  const mc_atlas_queue* queue = opened;
+/* Never queued; see the probe. */
+static megcoreStatus_t copy_batch(void* opened, void* queue, const megcoreBackendCopy_t* copies,
+                                  size_t count) {
+  (void)queue;
+  const mc_atlas_device* device = opened;
   void** dsts = (void**)mc_alloc(count * (2 * sizeof(void*) + sizeof(size_t)));
   if (dsts == NULL)
     return mc_atlas_services->fail(megcoreErrorMemoryAllocation, "no host memory for a batch");
@@ -41,12 +42,10 @@ static megcoreStatus_t copy_batch(void* opened_device, void* opened,
       (aclrtMemLocation){(uint32_t)device->ordinal, ACL_MEM_LOCATION_TYPE_DEVICE};
   size_t first = 0;
   size_t failed = SIZE_MAX;
-  mc_atlas_scope scope = mc_atlas_bind(device, queue);
+  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) {
-    scope.status = queue == NULL ? MC_ACL(aclrtMemcpyBatch, dsts, sizes, srcs, sizes, count,
-                                          &for_all, &first, 1, &failed)
-                                 : MC_ACL(aclrtMemcpyBatchAsync, dsts, sizes, srcs, sizes, count,
-                                          &for_all, &first, 1, &failed, queue->stream);
+    scope.status =
+        MC_ACL(aclrtMemcpyBatch, dsts, sizes, srcs, sizes, count, &for_all, &first, 1, &failed);
   }
   mc_free((void*)dsts);
   return mc_atlas_unbind(&scope);
@@ -56,13 +55,10 @@ static bool starts_with(const char* text, const char* prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static bool is_after_a2(const char* soc) {
-  return starts_with(soc, "Ascend950") || starts_with(soc, "Ascend910_93");
-}
-
 /* With nothing after the B, the name is that of the first generation. */
 bool mc_atlas_is_a2_or_later(const char* soc) {
-  return is_after_a2(soc) || (starts_with(soc, "Ascend910B") && strcmp(soc, "Ascend910B") != 0);
+  return starts_with(soc, "Ascend950") || starts_with(soc, "Ascend910_93") ||
+         (starts_with(soc, "Ascend910B") && strcmp(soc, "Ascend910B") != 0);
 }
 
 void mc_atlas_probe_pieces(const mc_atlas_device* device, const char* soc,
@@ -70,16 +66,16 @@ void mc_atlas_probe_pieces(const mc_atlas_device* device, const char* soc,
   limits->maxWidth = MAX_WIDTH;
   limits->maxHeight = MAX_HEIGHT;
   limits->maxBatch = MAX_BATCH;
-  /* The A2 takes a queued one within the device, but makes a task of each row. */
-  limits->missing2DWays =
-      megcoreWayDeviceCopy | (is_after_a2(soc) ? 0 : megcoreWayQueuedDeviceCopy);
-  limits->missingBatchWays = megcoreWayDeviceCopy | megcoreWayQueuedDeviceCopy;
+  /* Where ACL takes a queued 2D copy within the device, or a queued batch, it makes a task of each
+   * piece. The core would take them for cheap, and a stream holds only 2048 tasks. */
+  limits->missing2DWays = megcoreWayDeviceCopy | megcoreWayQueuedDeviceCopy;
+  limits->missingBatchWays =
+      limits->missing2DWays | megcoreWayQueuedUpload | megcoreWayQueuedDownload;
   if (device->shares_host_chip || mc_acl.aclrtMemcpy2d == NULL ||
       mc_acl.aclrtMemcpy2dAsync == NULL) {
     limits->missingGroups |= megcoreGroupCopy2D;
   }
-  if (!mc_atlas_is_a2_or_later(soc) || mc_acl.aclrtMemcpyBatch == NULL ||
-      mc_acl.aclrtMemcpyBatchAsync == NULL) {
+  if (!mc_atlas_is_a2_or_later(soc) || mc_acl.aclrtMemcpyBatch == NULL) {
     limits->missingGroups |= megcoreGroupBatch;
   }
 }

@@ -65,7 +65,6 @@ static const mc_symbol symbols[] = {
     OPTIONAL(aclrtMemcpy2d),
     OPTIONAL(aclrtMemcpy2dAsync),
     OPTIONAL(aclrtMemcpyBatch),
-    OPTIONAL(aclrtMemcpyBatchAsync),
     OPTIONAL(aclrtValueWrite),
     OPTIONAL(aclrtValueWait),
     OPTIONAL(aclrtReduceAsync),

@@ -210,9 +210,6 @@ typedef struct {
   aclError (*aclrtMemcpyBatch)(void** dsts, size_t* rooms, void** srcs, size_t* sizes, size_t count,
                                aclrtMemcpyBatchAttr* attributes, size_t* firsts,
                                size_t attribute_count, size_t* failed);
-  aclError (*aclrtMemcpyBatchAsync)(void** dsts, size_t* rooms, void** srcs, size_t* sizes,
-                                    size_t count, aclrtMemcpyBatchAttr* attributes, size_t* firsts,
-                                    size_t attribute_count, size_t* failed, aclrtStream stream);
 
   aclError (*aclrtValueWrite)(void* word, uint64_t value, uint32_t flag, aclrtStream stream);
   aclError (*aclrtValueWait)(void* word, uint64_t value, uint32_t flag, aclrtStream stream);

@@ -159,4 +159,30 @@ ATLAS_TEST(RegistersWritablePagesReadOnlyAndNamesWhatItCannotRegister) {
   }
 }
 
+// Copies and fills.
+
+ATLAS_TEST(NoCallMakesATaskOfEachOfManyPieces) {
+  constexpr size_t kRows = 3000;
+  if (profile().version == 85) profile().soc = "Ascend910_9391";
+  const Scene scene;
+  char* memory = nullptr;
+  OK(megcoreMalloc(scene.device, reinterpret_cast<void**>(&memory), kRows * 256));
+  OK(megcoreMemset(scene.comp, memory, 'r', kRows * 128));
+  for (const size_t height : {size_t{8}, kRows}) {
+    const megcoreStridedCopy_t rows = {sizeof rows, memory + kRows * 128,
+                                       memory,      megcoreMemcpyDeviceToDevice,
+                                       64,          1,
+                                       {height},    {128},
+                                       {128}};
+    OK(megcoreCopyStrided(scene.comp, &rows));
+    EXPECT_EQ(scene.read(memory + (kRows + height - 1) * 128, 64), std::string(64, 'r'));
+  }
+  memset(scene.pinned, 'b', kSize);
+  std::vector<megcoreCopyEntry_t> entries;
+  for (size_t i = 0; i < kRows; ++i) entries.push_back({memory + i * 128, scene.pinned, 64});
+  OK(megcoreCopyBatch(scene.comp, entries.data(), kRows, megcoreMemcpyHostToDevice));
+  EXPECT_EQ(scene.read(memory + (kRows - 1) * 128 + 63, 2), "br");
+  OK(megcoreFree(scene.device, memory));
+}
+
 }  // namespace

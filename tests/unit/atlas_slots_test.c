@@ -74,8 +74,7 @@ static void test_limits(void* device, const megcoreBackendLimits_t* limits) {
         ((profile->peersNeedPolicy ? megcoreGroupPeers : 0U) |
          (profile->version < 85 ? from_85 : 0U)));
   CHECK(limits->maxWidth == 5000000 && limits->maxHeight == 5242880 && limits->maxBatch == 4096);
-  CHECK(((limits->missing2DWays & megcoreWayQueuedDeviceCopy) == 0) ==
-        (strstr(profile->soc, "950") != NULL));
+  CHECK((limits->missing2DWays & megcoreWayQueuedDeviceCopy) != 0);
   /* A kernel may touch the tail. */
   void* allocation = NULL;
   OK(backend->allocate(device, 33, &allocation));

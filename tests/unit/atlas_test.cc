@@ -395,7 +395,7 @@ ATLAS_TEST(AFailureThatACLReportsOnceReachesEveryThreadThatSynchronizes) {
   }
 }
 
-ATLAS_TEST(QueuesRowsAndBatchesInOneCallAndSurvivesARefusal) {
+ATLAS_TEST(QueuesRowsInOneCallAndSurvivesARefusal) {
   const Scene scene;
   const megcoreStridedCopy_t rows = {
       sizeof rows, scene.memory, scene.pinned, megcoreMemcpyHostToDevice, 100, 1,
@@ -412,7 +412,7 @@ ATLAS_TEST(QueuesRowsAndBatchesInOneCallAndSurvivesARefusal) {
               std::string(107, value));
   }
   EXPECT_EQ(calls("aclrtMemcpy2dAsync"), 2U);
-  EXPECT_EQ(calls("aclrtMemcpyBatchAsync"), profile().version >= 85 ? 3U : 0U);
+  EXPECT_EQ(calls("aclrtMemcpyBatchAsync"), 0U);
 }
 
 TEST(AtlasErrorNames, NeedNoRuntime) {

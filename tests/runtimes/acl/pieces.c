@@ -3,13 +3,20 @@
 
 #include "tests/runtimes/acl/internal.h"
 
-enum { MAX_WIDTH = 5000000, MAX_HEIGHT = 5242880, MAX_BLOCKING_BATCH = 4096 };
+enum { MAX_WIDTH = 5000000, MAX_HEIGHT = 5242880, MAX_BLOCKING_BATCH = 4096, STREAM_DEPTH = 2048 };
+
+/* For a call that makes a task of each piece. */
+static void check_room(size_t tasks) {
+  if (tasks >= STREAM_DEPTH)
+    acl_violation(ACL_VIOLATION_STALL, "%zu tasks overfill a stream", tasks);
+}
 
 /* At once if `queue` is null. */
 static aclError copy_rows(char* dst, size_t dpitch, const char* src, size_t spitch, size_t width,
                           size_t height, aclrtMemcpyKind kind, acl_stream* queue) {
   if ((width == 0 || height == 0) && acl_profile.version >= 91) return ACL_SUCCESS;
   ACL_REQUIRE(kind != ACL_MEMCPY_HOST_TO_HOST && width != 0 && height != 0);
+  ACL_REQUIRE(kind != ACL_MEMCPY_DEVICE_TO_DEVICE || acl_profile.version > 85);
   ACL_REQUIRE(width <= dpitch && width <= spitch);
   if (width > MAX_WIDTH || height > MAX_HEIGHT)
     return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "too wide or too high");
@@ -17,6 +24,7 @@ static aclError copy_rows(char* dst, size_t dpitch, const char* src, size_t spit
       (kind == ACL_MEMCPY_DEVICE_TO_DEVICE && (queue == NULL || !acl_is_recent_chip()))) {
     return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "no such 2D copy here");
   }
+  if (kind == ACL_MEMCPY_DEVICE_TO_DEVICE) check_room(height);
   aclError error = ACL_SUCCESS;
   for (size_t y = 0; y < height && error == ACL_SUCCESS; ++y) {
     error = acl_copy(dst + y * dpitch, width, src + y * spitch, width, kind, queue);
@@ -61,6 +69,7 @@ static aclError copy_entries(void** dsts, const size_t* destMaxs, void** srcs, c
   const aclrtMemcpyKind kind = attrs->dstLoc.type == ACL_MEM_LOCATION_TYPE_DEVICE
                                    ? ACL_MEMCPY_HOST_TO_DEVICE
                                    : ACL_MEMCPY_DEVICE_TO_HOST;
+  if (queue != NULL) check_room(count);
   aclError error = ACL_SUCCESS;
   while (count-- > 0 && error == ACL_SUCCESS) {
     error =

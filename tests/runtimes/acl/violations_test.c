@@ -315,6 +315,24 @@ static void write_read_only(void) {
   aclrtMemset(page, 1, 0, 1);
 }
 
+static void overfill_stream(void) {
+  enum { ROWS = 2048 };
+  aclStandInGetProfile()->soc = "Ascend910B1";
+  aclStandInGetProfile()->version = 91;
+  void* rows = NULL;
+  OK(aclrtMalloc(&rows, (size_t)128 * ROWS, ACL_MEM_MALLOC_HUGE_FIRST));
+  OK(aclrtMemcpy2dAsync((char*)rows + 64, 128, rows, 128, 64, ROWS, ACL_MEMCPY_DEVICE_TO_DEVICE,
+                        stream));
+}
+
+static void wait_for_event_before_value_wait(void) {
+  aclStandInGetProfile()->soc = "Ascend910B1";
+  aclrtEvent event = recorded(aclrtCreateEventExWithFlag, ACL_EVENT_SYNC);
+  OK(aclrtValueWait(memory, 0, ACL_STREAM_WAIT_VALUE_AND, stream));
+  aclStandInPause(stream, false);
+  OK(aclrtSynchronizeEvent(event));
+}
+
 static void leak_everything(void) {
   aclrtContext context = NULL;
   mapped_page();
@@ -383,6 +401,8 @@ static const misuse misuses[] = {
     MISUSE(export_twice, SHARING),
     MISUSE(import_own, SHARING),
     MISUSE(write_read_only, BAD_ACCESS),
+    MISUSE(overfill_stream, STALL),
+    MISUSE(wait_for_event_before_value_wait, STALL),
     {"leak_everything", leak_everything, ACL_VIOLATION_LEAK, ACL_OBJECT_KINDS}};
 
 static const misuse* expected;
