@@ -16,6 +16,7 @@ mc_c_library(
     ],
     deps = [
         "//hal/host:alloc",
+        "//hal/host:copy",
         "//hal/host:library",
         "//hal/host:protection",
         "//hal/host:reduce",

@@ -43,12 +43,17 @@ static megcoreStatus_t copy_now(void* device, const megcoreBackendCopy_t* copy,
 }
 
 static megcoreStatus_t enqueue_copy(void* device, void* opened, const megcoreBackendCopy_t* copy) {
-  const mc_atlas_queue* queue = opened;
+  mc_atlas_queue* queue = opened;
+  char* dst = mc_atlas_address(copy->dst);
+  const char* src = mc_atlas_address(copy->src);
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
-  scope.status =
-      MC_ACL(aclrtMemcpyAsync, mc_atlas_address(copy->dst), copy->size, mc_atlas_address(copy->src),
-             copy->size, mc_atlas_kind(copy->kind), queue->stream);
+  const bool is_callback = mc_atlas_copy_is_callback(dst, src);
+  if (is_callback) pthread_mutex_lock(&queue->launch_lock);
+  const aclError code = mc_acl.aclrtMemcpyAsync(dst, copy->size, src, copy->size,
+                                                mc_atlas_kind(copy->kind), queue->stream);
+  if (is_callback) pthread_mutex_unlock(&queue->launch_lock);
+  scope.status = mc_acl_check("aclrtMemcpyAsync", code);
   return mc_atlas_unbind(&scope);
 }
 

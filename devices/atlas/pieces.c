@@ -6,6 +6,12 @@
 
 enum { MAX_WIDTH = 5000000, MAX_HEIGHT = 5242880, MAX_BATCH = 4096 };
 
+/* The host's side is never managed: the core counts that as the device's. */
+static bool is_managed(const megcoreBackendCopy_t* copy) {
+  return mc_atlas_is_managed(
+      mc_atlas_address(copy->kind == megcoreMemcpyHostToDevice ? copy->dst : copy->src));
+}
+
 static megcoreStatus_t copy_2d(void* device, void* opened, const megcoreBackendCopy2D_t* copy) {
   const mc_atlas_queue* queue = opened;
   char* dst = mc_atlas_address(copy->first.dst);
@@ -14,6 +20,8 @@ static megcoreStatus_t copy_2d(void* device, void* opened, const megcoreBackendC
   const int kind = mc_atlas_kind(copy->first.kind);
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
+  if (is_managed(&copy->first)) scope.status = mc_atlas_decline_managed("2D copies");
+  if (scope.status != megcoreSuccess) return mc_atlas_unbind(&scope);
   scope.status = queue == NULL ? MC_ACL(aclrtMemcpy2d, dst, copy->dstPitch, src, copy->srcPitch,
                                         width, copy->height, kind)
                                : MC_ACL(aclrtMemcpy2dAsync, dst, copy->dstPitch, src,
@@ -46,6 +54,10 @@ static megcoreStatus_t copy_batch(void* opened, void* queue, const megcoreBacken
   if (scope.status == megcoreSuccess) {
     scope.status =
         MC_ACL(aclrtMemcpyBatch, dsts, sizes, srcs, sizes, count, &for_all, &first, 1, &failed);
+  }
+  /* ACL checks every entry before it copies any. Asking first would cost a query for each. */
+  if (scope.status == megcoreErrorBackend && failed < count && is_managed(&copies[failed])) {
+    scope.status = mc_atlas_decline_managed("batches");
   }
   mc_free((void*)dsts);
   return mc_atlas_unbind(&scope);

@@ -125,14 +125,23 @@ static void export_queue(void* device, void* opened, megcoreNativeQueue_t* nativ
   native->stream = queue->stream;
 }
 
+static _Thread_local mc_atlas_queue* entered;
+
+mc_atlas_queue* mc_atlas_entered_queue(void) {
+  return entered;
+}
+
 static megcoreStatus_t enter(void* device, void* opened, megcoreStatus_t (*function)(void* user),
                              void* user) {
-  const mc_atlas_queue* queue = opened;
+  mc_atlas_queue* queue = opened;
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
   /* The function may change the context, also where we did not have to. */
   if (scope.restore == NULL) scope.restore = queue->context;
+  mc_atlas_queue* outer = entered;
+  entered = queue;
   scope.status = function(user);
+  entered = outer;
   return mc_atlas_unbind(&scope);
 }
 

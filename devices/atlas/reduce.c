@@ -139,6 +139,12 @@ static megcoreStatus_t enqueue_reduce(void* opened, void* target,
   atomic_int* verdict = &device->reductions[reduce->type][reduce->reduction];
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
+  /* ACL would hand it to the DMA engine, which it keeps from such memory in a copy. */
+  if (mc_atlas_is_managed(mc_atlas_address(reduce->dst)) ||
+      mc_atlas_is_managed(mc_atlas_address(reduce->src))) {
+    scope.status = mc_atlas_decline_managed("reductions");
+    return mc_atlas_unbind(&scope);
+  }
   if (!device->chip_arithmetic && *verdict == UNTRIED) *verdict = try_on_chip(reduce);
   scope.status = device->chip_arithmetic || *verdict == NATIVE
                      ? start(reduce, queue->stream)

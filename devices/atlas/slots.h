@@ -50,6 +50,15 @@ void mc_atlas_probe_sharing(const mc_atlas_device* device, megcoreBackendLimits_
 void mc_atlas_add_special_memory(megcoreBackend_t* table);
 void mc_atlas_probe_special_memory(const char* soc, megcoreBackendLimits_t* limits);
 
+/* managed.c. All need a context of the device's current. */
+megcoreStatus_t mc_atlas_allocate_managed(mc_atlas_device* device, size_t size, void** allocation);
+bool mc_atlas_is_managed(const void* address);
+/* Whether ACL would queue the copy as a callback, and so needs the queue's launch_lock. */
+bool mc_atlas_copy_is_callback(const void* dst, const void* src);
+megcoreStatus_t mc_atlas_decline_managed(const char* what);
+/* At once if `queue` is null. A pattern of 8 bytes is for one word. */
+megcoreStatus_t mc_atlas_write_managed(void* device, void* queue, const megcoreBackendFill_t* fill);
+
 /* stream_operations.c */
 void mc_atlas_add_stream_operations(megcoreBackend_t* table);
 void mc_atlas_probe_stream_operations(mc_atlas_device* device, const char* soc,
@@ -65,6 +74,8 @@ void mc_atlas_add_peers(megcoreBackend_t* table);
 
 /* queue.c */
 void mc_atlas_add_queues(megcoreBackend_t* table);
+/* The queue whose `enter` this thread is in, or null. */
+mc_atlas_queue* mc_atlas_entered_queue(void);
 void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc);
 
 /* event.c */

@@ -22,8 +22,7 @@ static int policy_for(size_t page_size, bool for_peers) {
 static megcoreStatus_t allocate_bound(mc_atlas_device* device, size_t size,
                                       const megcoreMemoryOptions_t* options, void** allocation) {
   if (options->flags & megcoreMemoryManaged) {
-    mc_atlas_keep_thread_asleep(device); /* which copies of this memory start */
-    return MC_ACL(aclrtMemAllocManaged, allocation, size, ACL_RT_MEM_ATTACH_GLOBAL);
+    return mc_atlas_allocate_managed(device, size, allocation);
   }
   const bool for_peers = device->peer_memory || options->flags & megcoreMemoryPeerVisible;
   const int policy = policy_for(options->pageSize, for_peers);
@@ -67,6 +66,17 @@ static void advise_bound(const void* address, size_t size, megcoreAdvice_t advic
   }
 }
 
+/* ACL queues it as a callback, hence the lock. */
+static void prefetch(aclrtStream stream, const void* address, size_t size,
+                     aclrtMemManagedLocation where) {
+  mc_atlas_queue* queue = mc_atlas_entered_queue();
+  if (queue == NULL || mc_acl.aclrtMemManagedPrefetchAsync == NULL) return;
+  pthread_mutex_lock(&queue->launch_lock);
+  const aclError code = mc_acl.aclrtMemManagedPrefetchAsync(address, size, where, 0, stream);
+  pthread_mutex_unlock(&queue->launch_lock);
+  mc_acl_worked(code);
+}
+
 /* ACL takes whole huge pages, to which it has rounded the allocation up. */
 static void advise(void* opened, const megcoreNativeQueue_t* native, megcoreNativeMemory_t memory,
                    size_t size, megcoreAdvice_t advice) {
@@ -83,7 +93,7 @@ static void advise(void* opened, const megcoreNativeQueue_t* native, megcoreNati
     if (scope.status == megcoreSuccess) advise_bound(address, size, advice, where);
     mc_atlas_unbind(&scope);
   } else if (native != NULL) {
-    (void)MC_ACL_TRY(aclrtMemManagedPrefetchAsync, address, size, where, 0, native->stream);
+    prefetch(native->stream, address, size, where);
   }
 }
 

@@ -1,4 +1,6 @@
 /* Value writes and waits, cache hints, and device variables. */
+#include <string.h>
+
 #include "devices/atlas/slots.h"
 
 /* On a stream if one can be had, since ACL does not say that a copy stores a word at once. */
@@ -18,8 +20,15 @@ static megcoreStatus_t write_value(void* device, void* opened, const megcoreBack
   char* word = mc_atlas_address(value->word);
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
-  scope.status = queue != NULL ? MC_ACL(aclrtValueWrite, word, value->value, 0, queue->stream)
-                               : write_now(word, value->value);
+  if (mc_atlas_is_managed(word)) {
+    megcoreBackendFill_t fill = {value->word, sizeof value->value, sizeof value->value, {0}};
+    memcpy(fill.pattern, &value->value, sizeof value->value);
+    scope.status = mc_atlas_write_managed(device, opened, &fill);
+  } else if (queue != NULL) {
+    scope.status = MC_ACL(aclrtValueWrite, word, value->value, 0, queue->stream);
+  } else {
+    scope.status = write_now(word, value->value);
+  }
   return mc_atlas_unbind(&scope);
 }
 
@@ -35,8 +44,10 @@ static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
   const uint64_t operand = flag == ACL_STREAM_WAIT_VALUE_NOR ? ~value->value : value->value;
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
-  scope.status =
-      MC_ACL(aclrtValueWait, mc_atlas_address(value->word), operand, flag, queue->stream);
+  char* word = mc_atlas_address(value->word);
+  scope.status = mc_atlas_is_managed(word)
+                     ? mc_atlas_decline_managed("value waits")
+                     : MC_ACL(aclrtValueWait, word, operand, flag, queue->stream);
   return mc_atlas_unbind(&scope);
 }
 

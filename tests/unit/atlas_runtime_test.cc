@@ -185,4 +185,42 @@ ATLAS_TEST(NoCallMakesATaskOfEachOfManyPieces) {
   OK(megcoreFree(scene.device, memory));
 }
 
+ATLAS_TEST(ALargeFillSendsLittleOverTheBus) {
+  constexpr size_t kLarge = (size_t{100} << 20) + 12;
+  const Scene scene;
+  char* memory = nullptr;
+  OK(megcoreMalloc(scene.device, reinterpret_cast<void**>(&memory), kLarge + 8));
+  OK(megcoreMemset(scene.comp, memory, '.', kLarge + 8));
+  EXPECT_EQ(scene.read(memory + kLarge, 8), "........");
+  // The second cannot be queued.
+  for (const size_t offset : {0, 4}) {
+    if (!profile().wordFills) break;
+    OK(megcoreFill(scene.comp, memory + offset, "word", 4, kLarge));
+    EXPECT_EQ(scene.read(memory + offset + kLarge - 8, 12), "wordword....");
+  }
+  EXPECT_LT(ACL(aclStandInStagedBytes)(), size_t{1} << 20);
+  OK(megcoreFree(scene.device, memory));
+}
+
+ATLAS_TEST(ManagedMemoryTakesAllButValueWaits) {
+  const Scene scene;
+  const Managed managed(scene);
+  char* memory = managed.memory;
+  if (memory == nullptr) return;
+  ACL(aclStandInPause)(scene.stream(), true);
+  OK(megcoreFill(scene.comp, memory, "word", 4, kSize));
+  OK(megcoreWriteValue(scene.comp, memory + 8, 0x3736353433323130));
+  ACL(aclStandInPause)(scene.stream(), false);
+  OK(megcoreFill(scene.comp, memory + 16, "more", 4, 4));
+  EXPECT_EQ(scene.read(memory, 24), "wordword01234567moreword");
+  char bytes[4] = {};
+  const megcoreCopyEntry_t entries[] = {{bytes, memory + 1, 2}, {bytes + 2, memory + 9, 2}};
+  OK(megcoreCopyBatch(scene.comp, entries, 2, megcoreMemcpyDeviceToHost));
+  OK(megcoreSynchronize(scene.comp));
+  EXPECT_EQ(std::string(bytes, 4), "or12");
+  EXPECT_ERROR(megcoreWaitValue(scene.comp, memory, 0, megcoreWaitEqual), megcoreErrorUnsupported,
+               "managed memory");
+  scene.fillAndCheck('s');
+}
+
 }  // namespace

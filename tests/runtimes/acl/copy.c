@@ -124,6 +124,17 @@ typedef struct {
   size_t size;
 } fill_request;
 
+/* Except for a blocking one of bytes, a fill is a copy from pinned memory that the call takes. */
+static size_t staged_bytes;
+enum { MAX_STAGED = 64 << 20 }; /* for bytes; the rest is copied within the device */
+
+size_t aclStandInStagedBytes(void) {
+  acl_lock();
+  const size_t bytes = staged_bytes;
+  acl_unlock();
+  return bytes;
+}
+
 /* At once if `queue` is null. */
 static aclError fill(fill_request request, acl_stream* queue) {
   if (request.size == 0 && takes_empty_calls()) return ACL_SUCCESS;
@@ -138,7 +149,11 @@ static aclError fill(fill_request request, acl_stream* queue) {
   }
   check_reach(&block);
   const bool words = request.pattern_size == 4;
+  ACL_REQUIRE(!words || !block.managed);
   if (words && !acl_profile.wordFills) return ACL_SUCCESS;
+  if (words) staged_bytes += request.size;
+  if (!words && queue != NULL)
+    staged_bytes += request.size < MAX_STAGED ? request.size : MAX_STAGED;
   if (queue != NULL && (!words || acl_on_device(&block))) {
     const aclError error = acl_precede_managed_work(queue, request.dst, NULL);
     if (error != ACL_SUCCESS) return error;

@@ -49,6 +49,7 @@ aclError aclrtMemcpy2dAsync(void* dst, size_t dpitch, const void* src, size_t sp
 
 static bool lies_at(const void* address, aclrtMemLocation location) {
   const mc_engine_block block = mc_engine_lookup(acl_engine, address, 1);
+  if (block.managed) return false;
   if (!acl_on_device(&block)) return location.type == ACL_MEM_LOCATION_TYPE_HOST;
   return location.type == ACL_MEM_LOCATION_TYPE_DEVICE && (int)location.id == block.device;
 }

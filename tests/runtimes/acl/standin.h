@@ -96,6 +96,8 @@ int aclStandInReferences(int32_t deviceId);
 size_t aclStandInSpinningThreads(void);
 /* Before the A2, each aclGetRecentErrMsg under a context runs a task and waits for it. */
 size_t aclStandInErrorTasks(void);
+/* What fills have pinned and sent over the bus so far. */
+size_t aclStandInStagedBytes(void);
 /* Calls of the function so far, or of all functions if the name is null. */
 size_t aclStandInCalls(const char* function);
 

@@ -41,6 +41,7 @@ static aclError check_word(const void* word, aclrtStream stream, acl_stream** qu
   if (this_chip() < CHIP_A2) return unsupported();
   const aclError error = acl_own_stream(stream, queue);
   if (error != ACL_SUCCESS) return error;
+  if (acl_is_managed(word)) return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "not device memory");
   if ((uintptr_t)word % 8 != 0) acl_violation(ACL_VIOLATION_MISALIGNED, "a word at %p", word);
   return check_range(word, 8, (*queue)->device);
 }
