@@ -60,7 +60,7 @@ static void probe(mc_atlas_device* device, megcoreBackendLimits_t* limits) {
   limits->alignment = MC_ATLAS_ALIGNMENT;
   /* Manuals up to 9.0 require this in every direction, and the runtime does not check. */
   limits->queuedAlignment = MC_ATLAS_ALIGNMENT;
-  limits->tailPadding = facts->tail_padding;
+  limits->tailPadding = device->tail_padding = facts->tail_padding;
   limits->eventBudget = facts->events;
 
   int mode = ACL_HOST;

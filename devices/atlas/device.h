@@ -12,6 +12,7 @@
 #define MC_ATLAS_MAX_DEVICES 64
 /* Of allocations, and of both addresses of a queued copy. */
 #define MC_ATLAS_ALIGNMENT 64
+#define MC_ATLAS_HUGE_PAGE ((size_t)2 << 20)
 #define MC_ATLAS_GIANT_PAGE ((size_t)1 << 30)
 
 typedef struct mc_atlas_native_event mc_atlas_native_event;
@@ -39,6 +40,7 @@ typedef struct {
   bool reusable_events;
   bool polls_events; /* its streams can wait for values */
   size_t page_size;
+  size_t tail_padding;
 
   /* Events that streams may still refer to, oldest first; guarded by a lock in event.c. */
   mc_atlas_native_event* retired;

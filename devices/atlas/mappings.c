@@ -32,11 +32,13 @@ static megcoreStatus_t create_physical(void* opened, size_t size,
         megcoreErrorUnsupported, "physical and shareable memory cannot be %s here",
         lacks_policy ? "megcoreMemoryPeerVisible" : "megcoreMemoryCached");
   }
+  /* ACL would take huge pages without a word. */
+  if (options->pageSize != 0 && options->pageSize < MC_ATLAS_HUGE_PAGE) {
+    return mc_atlas_services->fail(
+        megcoreErrorUnsupported, "physical and shareable memory has no pageSize below 2 MiB here");
+  }
   aclrtPhysicalMemProp properties = mc_atlas_page_properties(device);
   if (options->pageSize == MC_ATLAS_GIANT_PAGE) properties.memAttr = ACL_HBM_MEM_HUGE1G;
-  if (options->pageSize != 0 && options->pageSize < device->page_size) {
-    properties.memAttr = ACL_HBM_MEM_NORMAL;
-  }
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status != megcoreSuccess) return scope.status;
   aclrtDrvMemHandle handle = NULL;
@@ -63,21 +65,15 @@ static megcoreStatus_t map(void* device, megcoreNativeMemory_t pages, size_t siz
   return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t protect(void* opened, megcoreNativeMemory_t pages, size_t size,
+/* aclrtMemSetAccess has a flag for it, which every driver refuses. */
+static megcoreStatus_t protect(void* device, megcoreNativeMemory_t pages, size_t size,
                                int writable) {
-  const mc_atlas_device* device = opened;
-  if (mc_acl.aclrtMemSetAccess == NULL) {
-    return mc_atlas_services->fail(megcoreErrorUnsupported,
-                                   "read-only mappings need aclrtMemSetAccess, from CANN 8.5");
-  }
-  aclrtMemAccessDesc access = {
-      .flags = writable ? ACL_RT_MEM_ACCESS_FLAGS_READWRITE : ACL_RT_MEM_ACCESS_FLAGS_READ,
-      .location = mc_atlas_page_properties(device).location};
-  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  if (scope.status == megcoreSuccess) {
-    scope.status = MC_ACL(aclrtMemSetAccess, mc_atlas_address(pages), size, &access, 1);
-  }
-  return mc_atlas_unbind(&scope);
+  (void)device;
+  (void)pages;
+  (void)size;
+  if (writable) return megcoreSuccess;
+  return mc_atlas_services->fail(megcoreErrorUnsupported,
+                                 "Ascend's driver has no read-only mappings");
 }
 
 static void unmap(void* device, megcoreNativeMemory_t pages, size_t size, void* physical) {

@@ -83,7 +83,6 @@ static const mc_symbol symbols[] = {
     OPTIONAL(aclrtMapMem),
     OPTIONAL(aclrtUnmapMem),
     OPTIONAL(aclrtMemGetAllocationGranularity),
-    OPTIONAL(aclrtMemSetAccess),
     OPTIONAL(aclrtDeviceGetBareTgid),
     OPTIONAL(aclrtMemExportToShareableHandle),
     OPTIONAL(aclrtMemSetPidToShareableHandle),

@@ -70,9 +70,8 @@ enum {
   ACL_MEM_ADVISE_UNSET_ACCESSED_BY = 5
 };
 enum { ACL_MEM_LOCATIONTYPE_DEVICE = 1, ACL_MEM_LOCATIONTYPE_HOST = 2 };
-enum { ACL_RT_MEM_ACCESS_FLAGS_READ = 1, ACL_RT_MEM_ACCESS_FLAGS_READWRITE = 3 };
 enum { ACL_MEM_HANDLE_TYPE_NONE = 0 };
-enum { ACL_HBM_MEM = 1, ACL_HBM_MEM_HUGE = 4, ACL_HBM_MEM_NORMAL = 5, ACL_HBM_MEM_HUGE1G = 10 };
+enum { ACL_HBM_MEM = 1, ACL_HBM_MEM_HUGE = 4, ACL_HBM_MEM_HUGE1G = 10 };
 enum {
   ACL_MEM_LOCATION_TYPE_DEVICE = 1,
   ACL_MEM_LOCATION_TYPE_UNREGISTERED = 2,
@@ -134,12 +133,6 @@ typedef struct {
   aclrtMemLocation location;
   uint64_t reserve;
 } aclrtPhysicalMemProp;
-
-typedef struct {
-  int flags;
-  aclrtMemLocation location;
-  uint8_t rsv[12];
-} aclrtMemAccessDesc;
 
 /* Not aclrtMemLocation: the fields are the other way round, and the types have other numbers. */
 typedef struct {
@@ -237,8 +230,6 @@ typedef struct {
   aclError (*aclrtMemGetAllocationGranularity)(aclrtPhysicalMemProp* properties, int option,
                                                size_t* granularity);
 
-  aclError (*aclrtMemSetAccess)(void* address, size_t size, aclrtMemAccessDesc* grants,
-                                size_t count);
   aclError (*aclrtDeviceGetBareTgid)(int32_t* process);
   aclError (*aclrtMemExportToShareableHandle)(aclrtDrvMemHandle handle, int type, uint64_t flags,
                                               uint64_t* shareable);

@@ -4,13 +4,12 @@
 #include "devices/atlas/slots.h"
 
 #define SMALL_PAGE ((size_t)4 << 10)
-#define HUGE_PAGE ((size_t)2 << 20)
 
 static int policy_for(size_t page_size, bool for_peers) {
   if (page_size == MC_ATLAS_GIANT_PAGE) {
     return for_peers ? ACL_MEM_MALLOC_HUGE1G_ONLY_P2P : ACL_MEM_MALLOC_HUGE1G_ONLY;
   }
-  if (page_size == HUGE_PAGE) {
+  if (page_size == MC_ATLAS_HUGE_PAGE) {
     return for_peers ? ACL_MEM_MALLOC_HUGE_ONLY_P2P : ACL_MEM_MALLOC_HUGE_ONLY;
   }
   if (page_size == SMALL_PAGE) {
@@ -26,6 +25,8 @@ static megcoreStatus_t allocate_bound(mc_atlas_device* device, size_t size,
   }
   const bool for_peers = device->peer_memory || options->flags & megcoreMemoryPeerVisible;
   const int policy = policy_for(options->pageSize, for_peers);
+  /* ACL leaves the tail out of these, although kernels may touch it. */
+  if (options->pageSize == MC_ATLAS_GIANT_PAGE && size <= PTRDIFF_MAX) size += device->tail_padding;
   if ((options->flags & megcoreMemoryCached) == 0) {
     return MC_ACL(aclrtMalloc, allocation, size, policy);
   }
@@ -81,9 +82,9 @@ static void prefetch(aclrtStream stream, const void* address, size_t size,
 static void advise(void* opened, const megcoreNativeQueue_t* native, megcoreNativeMemory_t memory,
                    size_t size, megcoreAdvice_t advice) {
   const mc_atlas_device* device = opened;
-  const size_t head = memory.offset % HUGE_PAGE;
+  const size_t head = memory.offset % MC_ATLAS_HUGE_PAGE;
   const char* address = mc_atlas_address(memory) - head;
-  size = (head + size + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  size = (head + size + MC_ATLAS_HUGE_PAGE - 1) / MC_ATLAS_HUGE_PAGE * MC_ATLAS_HUGE_PAGE;
   aclrtMemManagedLocation where = {ACL_MEM_LOCATIONTYPE_DEVICE, device->ordinal};
   if (advice == megcoreAdvicePreferHost || advice == megcoreAdvicePrefetchToHost) {
     where = (aclrtMemManagedLocation){ACL_MEM_LOCATIONTYPE_HOST, 0};
@@ -113,7 +114,7 @@ void mc_atlas_probe_special_memory(const char* soc, megcoreBackendLimits_t* limi
   if (is_a2_or_a3 && mc_acl.aclrtMemAllocManaged != NULL) {
     limits->memoryFlags |= megcoreMemoryManaged;
   }
-  limits->memoryPageSizes = SMALL_PAGE | HUGE_PAGE;
+  limits->memoryPageSizes = SMALL_PAGE | MC_ATLAS_HUGE_PAGE;
   if (is_recent && has_cann_85) limits->memoryPageSizes |= MC_ATLAS_GIANT_PAGE;
 }
 

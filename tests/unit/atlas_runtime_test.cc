@@ -223,4 +223,36 @@ ATLAS_TEST(ManagedMemoryTakesAllButValueWaits) {
   scene.fillAndCheck('s');
 }
 
+// Pages.
+
+ATLAS_TEST(GiantPagesHaveTheTailToo) {
+  if (profile().version < 85) return;
+  const Scene scene;
+  const megcoreMemoryOptions_t options = {sizeof options, 0, size_t{1} << 30};
+  char* memory = nullptr;
+  OK(megcoreMallocWithOptions(scene.device, reinterpret_cast<void**>(&memory), options.pageSize,
+                              &options));
+  const size_t touched = 1 + profile().padding;
+  ACL_OK(aclrtMemset, memory + options.pageSize - 1, touched, 0, touched);
+  OK(megcoreFree(scene.device, memory));
+}
+
+ATLAS_TEST(NamesWhatPhysicalMemoryCannotBe) {
+  constexpr size_t kPage = size_t{2} << 20;
+  const Scene scene;
+  const megcoreMemoryOptions_t small = {sizeof small, 0, 4096};
+  megcorePhysicalMemory_t physical = nullptr;
+  EXPECT_ERROR(megcoreCreatePhysicalMemory(&physical, scene.device, kPage, &small),
+               megcoreErrorUnsupported, "pageSize");
+  void* address = nullptr;
+  OK(megcoreCreatePhysicalMemory(&physical, scene.device, kPage, nullptr));
+  OK(megcoreReserveAddresses(scene.device, &address, kPage));
+  OK(megcoreMapMemory(physical, address));
+  EXPECT_ERROR(megcoreSetMemoryAccess(scene.device, address, megcoreAccessRead),
+               megcoreErrorUnsupported, "no read-only mappings");
+  OK(megcoreUnmapMemory(scene.device, address));
+  OK(megcoreDestroyPhysicalMemory(physical));
+  OK(megcoreFree(scene.device, address));
+}
+
 }  // namespace

@@ -338,8 +338,12 @@ static void test_a_list_checks_its_mappings_at_each_run(const scene* on) {
   OK(megcoreBeginCommandList(&recorder, device));
   OK(megcoreMemset(recorder, on->mapped, 7, 64));
   OK(megcoreEndCommandList(recorder, &list));
-  OK(megcoreSetMemoryAccess(device, on->mapped, megcoreAccessRead));
-  CHECK(megcoreRunCommandList(on->first, list) == megcoreErrorInvalidArgument);
+  /* Ascend has no read-only mappings. */
+  const megcoreStatus_t status = megcoreSetMemoryAccess(device, on->mapped, megcoreAccessRead);
+  if (status != megcoreErrorUnsupported) {
+    OK(status);
+    CHECK(megcoreRunCommandList(on->first, list) == megcoreErrorInvalidArgument);
+  }
   CHECK(strstr(megcoreGetLastError(), "read-only") != NULL);
   OK(megcoreUnmapMemory(device, on->mapped));
   CHECK(megcoreRunCommandList(on->first, list) == megcoreErrorInvalidArgument);

@@ -24,17 +24,22 @@ static bool is_for_peers(aclrtMemMallocPolicy policy) {
          (policy >= ACL_MEM_MALLOC_HUGE_FIRST_P2P && policy <= ACL_MEM_MALLOC_NORMAL_ONLY_P2P);
 }
 
+static size_t padding_of(aclrtMemMallocPolicy policy) {
+  const bool is_giant =
+      policy == ACL_MEM_MALLOC_HUGE1G_ONLY || policy == ACL_MEM_MALLOC_HUGE1G_ONLY_P2P;
+  return is_giant ? 0 : acl_profile.padding;
+}
+
 aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
   ACL_ENTER(NEEDS_CONTEXT);
-  return allocate(ACL_OBJECT_MEMORY, devPtr, size, acl_profile.padding, 64, is_for_peers(policy),
+  return allocate(ACL_OBJECT_MEMORY, devPtr, size, padding_of(policy), 64, is_for_peers(policy),
                   false);
 }
 
 /* A P2P policy is dropped. */
 aclError aclrtMallocCached(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
-  (void)policy;
   ACL_ENTER(NEEDS_CONTEXT);
-  return allocate(ACL_OBJECT_MEMORY, devPtr, size, acl_profile.padding, 64, false, false);
+  return allocate(ACL_OBJECT_MEMORY, devPtr, size, padding_of(policy), 64, false, false);
 }
 
 aclError aclrtMemAllocManaged(void** ptr, uint64_t size, uint32_t flag) {

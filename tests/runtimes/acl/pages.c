@@ -54,6 +54,8 @@ aclError aclrtMallocPhysical(aclrtDrvMemHandle* handle, size_t size,
   ACL_ENTER(NEEDS_CONTEXT);
   ACL_REQUIRE(handle != NULL && size != 0 && flags == 0 && is_device_memory(prop));
   if (size % PAGE != 0 || size > MAX_RESERVATION) return acl_result(MC_ENGINE_INVALID);
+  if (prop->memAttr == ACL_HBM_MEM_NORMAL)
+    acl_violation(ACL_VIOLATION_IGNORED, "physical memory in small pages gets huge ones");
   mc_engine_physical* content = NULL;
   const int result = mc_engine_physical_create(acl_engine, (int)prop->location.id, size, &content);
   if (result == MC_ENGINE_OK) *handle = acl_add_physical(content, false);
@@ -143,10 +145,9 @@ aclError aclrtMemSetAccess(void* virPtr, size_t size, aclrtMemAccessDesc* desc, 
   if (memory == NULL || mc_engine_physical_describe(memory->content).size != size || desc == NULL) {
     return acl_result(MC_ENGINE_INVALID);
   }
-  if (count != 1 || desc->flags == ACL_RT_MEM_ACCESS_FLAGS_NONE ||
+  if (count != 1 || desc->flags != ACL_RT_MEM_ACCESS_FLAGS_READWRITE ||
       desc->location.type != ACL_MEM_LOCATION_TYPE_DEVICE || (int)desc->location.id != device) {
-    return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "not modelled");
+    return acl_refuse(ACL_ERROR_RT_FEATURE_NOT_SUPPORT, "the driver grants only full access");
   }
-  return acl_result(mc_engine_protect(acl_engine, virPtr, size,
-                                      desc->flags == ACL_RT_MEM_ACCESS_FLAGS_READWRITE));
+  return ACL_SUCCESS;
 }

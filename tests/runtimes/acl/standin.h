@@ -37,6 +37,7 @@ typedef enum {
   ACL_VIOLATION_AFTER_EXIT,   /* any call, once the runtime's exit handler has run */
   ACL_VIOLATION_DEVICE_COUNT, /* references that do not balance, or a forced reset */
   ACL_VIOLATION_SHARING,      /* a second export of one handle, or an import by its own process */
+  ACL_VIOLATION_IGNORED,      /* an option that the runtime replaces without a word */
   ACL_VIOLATION_STALL,        /* a call, or the exit, that would wait for a value or for room */
   ACL_VIOLATION_LEAK,
   ACL_VIOLATION_KINDS

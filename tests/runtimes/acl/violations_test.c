@@ -307,12 +307,11 @@ static void import_own(void) {
   aclrtMemImportFromShareableHandle(shareable, 0, &page);
 }
 
-static void write_read_only(void) {
-  char* page = mapped_page();
-  aclrtMemAccessDesc access = {.flags = ACL_RT_MEM_ACCESS_FLAGS_READ,
-                               .location.type = ACL_MEM_LOCATION_TYPE_DEVICE};
-  OK(aclrtMemSetAccess(page, PAGE, &access, 1));
-  aclrtMemset(page, 1, 0, 1);
+static void ask_for_small_physical_pages(void) {
+  const aclrtPhysicalMemProp properties = {.memAttr = ACL_HBM_MEM_NORMAL,
+                                           .location.type = ACL_MEM_LOCATION_TYPE_DEVICE};
+  aclrtDrvMemHandle page = NULL;
+  OK(aclrtMallocPhysical(&page, PAGE, &properties, 0));
 }
 
 static void overfill_stream(void) {
@@ -400,7 +399,7 @@ static const misuse misuses[] = {
     MISUSE(unregister_inside, BAD_RELEASE),
     MISUSE(export_twice, SHARING),
     MISUSE(import_own, SHARING),
-    MISUSE(write_read_only, BAD_ACCESS),
+    MISUSE(ask_for_small_physical_pages, IGNORED),
     MISUSE(overfill_stream, STALL),
     MISUSE(wait_for_event_before_value_wait, STALL),
     {"leak_everything", leak_everything, ACL_VIOLATION_LEAK, ACL_OBJECT_KINDS}};
