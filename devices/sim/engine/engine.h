@@ -182,8 +182,9 @@ int mc_engine_enqueue_fill(mc_engine_stream* stream, void* dst, const void* patt
 typedef enum {
   MC_ENGINE_AT_LEAST, /* (int64_t)(word - value) >= 0 */
   MC_ENGINE_EQUAL,
-  MC_ENGINE_AND, /* (word & value) != 0 */
-  MC_ENGINE_NOR, /* ~(word | value) != 0 */
+  MC_ENGINE_AND,             /* (word & value) != 0 */
+  MC_ENGINE_NOR,             /* ~(word | value) != 0 */
+  MC_ENGINE_SIGNED_AT_LEAST, /* (int64_t)word >= (int64_t)value */
 } mc_engine_comparison;
 
 /* At once, ordered against no stream. */

@@ -288,6 +288,7 @@ static bool value_wait_passes(const mc_engine_stream* stream, const sim_item* wa
     return true;
   }
   if (wait->comparison == MC_ENGINE_AT_LEAST) return (int64_t)(word - wait->value) >= 0;
+  if (wait->comparison == MC_ENGINE_SIGNED_AT_LEAST) return (int64_t)word >= (int64_t)wait->value;
   if (wait->comparison == MC_ENGINE_EQUAL) return word == wait->value;
   return (wait->comparison == MC_ENGINE_AND ? word & wait->value : ~(word | wait->value)) != 0;
 }
