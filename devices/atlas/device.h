@@ -35,8 +35,6 @@ typedef struct {
   bool shares_host_chip; /* host and device are one chip, and pinned memory is not aligned */
   bool tells_pageable;   /* from pinned memory */
   bool has_priorities;
-  bool prefetches;
-  atomic_bool flushes;
   bool reusable_events;
   bool polls_events; /* its streams can wait for values */
   size_t page_size;

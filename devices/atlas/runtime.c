@@ -69,8 +69,6 @@ static const mc_symbol symbols[] = {
     OPTIONAL(aclrtValueWait),
     OPTIONAL(aclrtReduceAsync),
     OPTIONAL(aclrtCmoAsync),
-    OPTIONAL(aclrtMemFlush),
-    OPTIONAL(aclrtMemInvalidate),
     OPTIONAL(aclrtGetSymbolAddress),
     OPTIONAL(aclrtGetSymbolSize),
     OPTIONAL(aclrtDeviceCanAccessPeer),

@@ -209,8 +209,6 @@ typedef struct {
   aclError (*aclrtReduceAsync)(void* dst, const void* src, uint64_t size, int kind, int type,
                                aclrtStream stream, void* reserved);
   aclError (*aclrtCmoAsync)(void* address, size_t size, int action, aclrtStream stream);
-  aclError (*aclrtMemFlush)(void* address, size_t size);
-  aclError (*aclrtMemInvalidate)(void* address, size_t size);
   aclError (*aclrtGetSymbolAddress)(const void* symbol, void** address);
   aclError (*aclrtGetSymbolSize)(const void* symbol, size_t* size);
 

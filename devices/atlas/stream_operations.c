@@ -32,6 +32,14 @@ static megcoreStatus_t write_value(void* device, void* opened, const megcoreBack
   return mc_atlas_unbind(&scope);
 }
 
+/* The chip compares signed numbers, where megcore takes the sign of the difference. They agree
+ * unless 2^63 lies between the word and the value, and no sequence of waits makes up for that. For
+ * a value this near to zero, such a word is 2^62 away. */
+static bool compares_alike(const megcoreBackendValue_t* value) {
+  const uint64_t reach = UINT64_C(1) << 62;
+  return value->condition != megcoreWaitAtLeast || value->value + reach <= 2 * reach;
+}
+
 static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
                                           const megcoreBackendValue_t* value) {
   static const uint32_t flags[] = {[megcoreWaitAtLeast] = ACL_STREAM_WAIT_VALUE_GEQ,
@@ -39,6 +47,11 @@ static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
                                    [megcoreWaitAnyBitSet] = ACL_STREAM_WAIT_VALUE_AND,
                                    [megcoreWaitAnyBitClear] = ACL_STREAM_WAIT_VALUE_NOR};
   const mc_atlas_queue* queue = opened;
+  if (!compares_alike(value)) {
+    return mc_atlas_services->fail(megcoreErrorUnsupported,
+                                   "Ascend's counters do not wrap at 2^63, so megcoreWaitAtLeast "
+                                   "takes only values within 2^62 of zero");
+  }
   const uint32_t flag = flags[value->condition];
   /* NOR takes the bits to ignore. */
   const uint64_t operand = flag == ACL_STREAM_WAIT_VALUE_NOR ? ~value->value : value->value;
@@ -51,34 +64,19 @@ static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
   return mc_atlas_unbind(&scope);
 }
 
-/* A chip that lacks the calls is not asked again, which spares the wait for the stream. Nothing is
- * invalidated unless it has been written back. */
-static void flush(mc_atlas_device* device, void* address, size_t size, bool invalidate) {
-  const aclError code = mc_acl.aclrtMemFlush(address, size);
-  if (mc_acl_is_unsupported(code)) device->flushes = false;
-  if (mc_acl_worked(code) && invalidate) mc_acl_worked(mc_acl.aclrtMemInvalidate(address, size));
-}
-
-static megcoreStatus_t control_cache(void* opened, void* target, megcoreNativeMemory_t memory,
+/* aclrtMemFlush and aclrtMemInvalidate do nothing, so only a prefetch is worth a call. */
+static megcoreStatus_t control_cache(void* device, void* opened, megcoreNativeMemory_t memory,
                                      size_t size, megcoreCacheAction_t action) {
-  mc_atlas_device* device = opened;
-  const mc_atlas_queue* queue = target;
-  const bool prefetch = action == megcoreCachePrefetch;
-  if (prefetch ? !device->prefetches || queue == NULL : !device->flushes) return megcoreSuccess;
-  if (!prefetch && queue != NULL) {
-    return mc_atlas_services->fail(megcoreErrorUnsupported, "ACL cannot queue a flush");
-  }
+  const mc_atlas_queue* queue = opened;
+  if (action != megcoreCachePrefetch || queue == NULL) return megcoreSuccess;
+  /* No cache is near this size, and ACL documents no limit to rely on. */
+  const size_t most = (size_t)1 << 30;
   char* address = mc_atlas_address(memory);
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
-  if (scope.status != megcoreSuccess) return scope.status;
-  if (prefetch) {
-    /* No cache is near this size, and ACL documents no limit to rely on. */
-    const size_t most = (size_t)1 << 30;
+  if (scope.status == megcoreSuccess && !mc_atlas_is_managed(address)) {
     scope.status = MC_ACL(aclrtCmoAsync, address, size < most ? size : most,
                           ACL_RT_CMO_TYPE_PREFETCH, queue->stream);
     if (scope.status == megcoreErrorUnsupported) scope.status = megcoreSuccess;
-  } else {
-    flush(device, address, size, action == megcoreCacheInvalidate);
   }
   return mc_atlas_unbind(&scope);
 }
@@ -98,9 +96,7 @@ megcoreStatus_t mc_atlas_get_variable(void* device, const void* symbol, void** a
 void mc_atlas_probe_stream_operations(mc_atlas_device* device, const char* soc,
                                       megcoreBackendLimits_t* limits) {
   const bool recent = mc_atlas_is_a2_or_later(soc);
-  device->prefetches = recent && mc_acl.aclrtCmoAsync != NULL;
-  device->flushes = mc_acl.aclrtMemFlush != NULL && mc_acl.aclrtMemInvalidate != NULL;
-  if (!device->prefetches && !device->flushes) limits->missingGroups |= megcoreGroupCache;
+  if (!recent || mc_acl.aclrtCmoAsync == NULL) limits->missingGroups |= megcoreGroupCache;
   if (!recent || mc_acl.aclrtValueWrite == NULL || mc_acl.aclrtValueWait == NULL) {
     limits->missingGroups |= megcoreGroupValues;
   }

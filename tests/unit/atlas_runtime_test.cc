@@ -255,4 +255,32 @@ ATLAS_TEST(NamesWhatPhysicalMemoryCannotBe) {
   OK(megcoreFree(scene.device, address));
 }
 
+// Stream operations.
+
+ATLAS_TEST(RefusesAWaitThatTheChipWouldCompareWrongly) {
+  if (profile().version < 85) return;
+  constexpr uint64_t kSign = uint64_t{1} << 63;
+  const Scene scene;
+  // These would pass before the counter has got there, and never.
+  for (const uint64_t value : {kSign, kSign - 1}) {
+    EXPECT_ERROR(megcoreWaitValue(scene.comp, scene.memory, value, megcoreWaitAtLeast),
+                 megcoreErrorUnsupported, "megcoreWaitAtLeast");
+  }
+  for (const uint64_t value : {kSign / 2, UINT64_MAX, -(kSign / 2)}) {
+    OK(megcoreWriteValue(scene.comp, scene.memory, value + 1));
+    OK(megcoreWaitValue(scene.comp, scene.memory, value, megcoreWaitAtLeast));
+  }
+  OK(megcoreSynchronize(scene.comp));
+}
+
+ATLAS_TEST(AFlushWaitsForNothing) {
+  const Scene scene;
+  const size_t before = calls("aclrtSynchronizeStream");
+  for (const auto action : {megcoreCacheFlush, megcoreCacheInvalidate}) {
+    OK(megcoreMemset(scene.comp, scene.memory, 1, kSize));
+    OK(megcoreControlCache(scene.comp, scene.memory, kSize, action));
+  }
+  EXPECT_EQ(calls("aclrtSynchronizeStream"), before);
+}
+
 }  // namespace

@@ -547,19 +547,9 @@ ATLAS_TEST(QueuesTheStreamOperationsThatItsChipHas) {
   EXPECT_EQ(megcoreWaitValue(scene.comp, scene.memory + 8, 1, megcoreWaitEqual),
             recent ? megcoreSuccess : megcoreErrorUnsupported);
   OK(megcoreControlCache(scene.comp, scene.memory, kSize, megcoreCachePrefetch));
-  OK(megcoreControlCache(scene.comp, scene.memory, kSize, megcoreCacheInvalidate));
   for (const char* function : {"aclrtValueWrite", "aclrtValueWait", "aclrtCmoAsync"}) {
     EXPECT_EQ(calls(function), recent) << function;
   }
-  EXPECT_EQ(calls("aclrtMemFlush"), 1U);
-  EXPECT_EQ(calls("aclrtMemInvalidate"), 1U);
-  // What was not written back is not dropped, and a chip without the call is asked once.
-  ACL(aclStandInFailCalls)("aclrtMemFlush", ACL_ERROR_RT_FEATURE_NOT_SUPPORT, 0);
-  for (int i = 0; i < 2; ++i) {
-    OK(megcoreControlCache(scene.comp, scene.memory, kSize, megcoreCacheInvalidate));
-  }
-  EXPECT_EQ(calls("aclrtMemFlush"), 2U);
-  EXPECT_EQ(calls("aclrtMemInvalidate"), 1U);
   // One trial, and then one call each.
   for (int i = 0; i < 2; ++i) EXPECT_EQ(largerOfTwoNegatives(scene), -1);
   EXPECT_EQ(calls("aclrtReduceAsync"), 3 * recent);

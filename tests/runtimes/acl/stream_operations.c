@@ -57,7 +57,7 @@ aclError aclrtValueWrite(void* devAddr, uint64_t value, uint32_t flag, aclrtStre
 
 aclError aclrtValueWait(void* devAddr, uint64_t value, uint32_t flag, aclrtStream stream) {
   static const mc_engine_comparison comparisons[] = {
-      [ACL_STREAM_WAIT_VALUE_GEQ] = MC_ENGINE_AT_LEAST,
+      [ACL_STREAM_WAIT_VALUE_GEQ] = MC_ENGINE_SIGNED_AT_LEAST,
       [ACL_STREAM_WAIT_VALUE_EQ] = MC_ENGINE_EQUAL,
       [ACL_STREAM_WAIT_VALUE_AND] = MC_ENGINE_AND,
       [ACL_STREAM_WAIT_VALUE_NOR] = MC_ENGINE_NOR};
@@ -137,6 +137,7 @@ aclError aclrtCmoAsync(void* src, size_t size, aclrtCmoType cmoType, aclrtStream
   return error != ACL_SUCCESS ? error : acl_result(mc_engine_enqueue_hint(queue->work, src, size));
 }
 
+/* The runtime checks the arguments, and does nothing. */
 static aclError act_on_cache(const void* address, size_t size) {
   ACL_REQUIRE(address != NULL && size != 0);
   return check_range(address, size, acl_current()->device);
