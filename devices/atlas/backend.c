@@ -94,6 +94,7 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* values, void** o
   const mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) {
     probe(device, limits);
+    mc_atlas_prepare_exit();
     *opened = device;
   }
   return mc_atlas_unbind(&scope);

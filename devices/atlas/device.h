@@ -24,6 +24,7 @@ typedef struct {
   aclrtContext context;           /* the default one, on which we hold one reference */
   _Atomic uint64_t peers;         /* those that this device has been given access to */
   _Atomic uint64_t claimed_peers; /* and those that a thread is asking for */
+  atomic_bool has_value_waits;    /* one of its queues has */
   atomic_bool has_idle_stream;    /* see mc_atlas_keep_thread_asleep */
   atomic_int reductions[MC_ELEMENT_TYPES][MC_REDUCTIONS]; /* what each one's trial showed */
 
@@ -49,10 +50,14 @@ typedef struct {
 
 typedef struct mc_atlas_reporter mc_atlas_reporter;
 
-typedef struct {
+typedef struct mc_atlas_queue {
+  struct mc_atlas_queue* next; /* these two are exit.c's */
+  struct mc_atlas_queue** link;
+  const mc_atlas_device* device;
   aclrtContext context;
   aclrtStream stream; /* null for the context's default stream */
   bool borrowed;
+  atomic_bool has_value_waits; /* it has ever taken one from us */
 
   /* ACL tells only one of the threads that wait of a failed task, so they share what they learn. */
   _Atomic size_t waiters;

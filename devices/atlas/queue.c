@@ -9,16 +9,18 @@
 
 enum { LEAST_URGENT = 7 };
 
-static megcoreStatus_t new_queue(aclrtContext context, aclrtStream stream, bool borrowed,
-                                 void** made) {
+static megcoreStatus_t new_queue(const mc_atlas_device* device, aclrtContext context,
+                                 aclrtStream stream, bool borrowed, void** made) {
   mc_atlas_queue* queue = mc_alloc(sizeof *queue);
   if (queue == NULL) {
     return mc_atlas_services->fail(megcoreErrorMemoryAllocation, "no host memory for a queue");
   }
+  queue->device = device;
   queue->context = context;
   queue->stream = stream;
   queue->borrowed = borrowed;
   pthread_mutex_init(&queue->launch_lock, NULL);
+  mc_atlas_track_queue(queue);
   *made = queue;
   return megcoreSuccess;
 }
@@ -36,7 +38,7 @@ static megcoreStatus_t create_queue_with_priority(void* opened, int priority, vo
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) scope.status = create_stream(priority, &stream);
   if (scope.status == megcoreSuccess) {
-    scope.status = new_queue(device->context, stream, false, made);
+    scope.status = new_queue(device, device->context, stream, false, made);
     if (scope.status != megcoreSuccess) MC_ACL_WARN(aclrtDestroyStream, stream);
   }
   return mc_atlas_unbind(&scope);
@@ -48,6 +50,7 @@ static megcoreStatus_t create_queue(void* device, void** made) {
 
 static void destroy_queue(void* device, void* opened) {
   mc_atlas_queue* queue = opened;
+  if (!mc_atlas_untrack_queue(queue)) return;
   const mc_atlas_scope scope = mc_atlas_bind(device, queue);
   const bool bound = scope.status == megcoreSuccess;
   mc_atlas_unsubscribe(queue, bound);
@@ -57,7 +60,7 @@ static void destroy_queue(void* device, void* opened) {
   mc_free(queue);
 }
 
-static bool is_idle(aclrtStream stream) {
+bool mc_atlas_is_idle(aclrtStream stream) {
   int state = ACL_STREAM_STATUS_COMPLETE;
   return MC_ACL_TRY(aclrtStreamQuery, stream, &state) && state == ACL_STREAM_STATUS_COMPLETE;
 }
@@ -66,7 +69,7 @@ static megcoreStatus_t synchronize_in_context(mc_atlas_queue* queue) {
   const aclError code = mc_atlas_wait(queue, mc_acl.aclrtSynchronizeStream, queue->stream);
   if (code != ACL_SUCCESS) return mc_acl_check("aclrtSynchronizeStream", code);
   /* On an idle stream the other waiters are about to return, perhaps with our work's failure. */
-  for (int64_t nap = 0; atomic_load(&queue->waiters) > 0 && is_idle(queue->stream);) {
+  for (int64_t nap = 0; atomic_load(&queue->waiters) > 0 && mc_atlas_is_idle(queue->stream);) {
     mc_nap(&nap, MC_FOREVER);
   }
   return mc_acl_check("another wait for the stream", atomic_load(&queue->fault));
@@ -115,7 +118,7 @@ static megcoreStatus_t import_queue(void* opened, const megcoreNativeQueue_t* na
     return mc_atlas_services->fail(megcoreErrorInvalidArgument, "cannot borrow stream %p: %s",
                                    native->stream, reason);
   }
-  return new_queue(context, native->stream, true, made);
+  return new_queue(device, context, native->stream, true, made);
 }
 
 static void export_queue(void* device, void* opened, megcoreNativeQueue_t* native) {

@@ -12,7 +12,12 @@ struct mc_atlas_reporter {
   pthread_t thread;
   aclrtContext context;
   _Atomic uint32_t due; /* a count, and STOP */
+  atomic_bool has_ended;
 };
+
+bool mc_atlas_reports_come_unannounced(void) {
+  return mc_acl.aclrtMemManagedPrefetchAsync != NULL;
+}
 
 static bool fetch(const mc_atlas_reporter* reporter) {
   aclError code = mc_acl.aclrtSetCurrentContext(reporter->context);
@@ -31,6 +36,7 @@ static void* process_reports(void* argument) {
       mc_nap(&nap, MC_FOREVER);
     }
   }
+  reporter->has_ended = true;
   return NULL;
 }
 
@@ -43,9 +49,15 @@ void mc_atlas_forget_report(mc_atlas_reporter* reporter) {
   if (reporter != NULL) atomic_fetch_sub(&reporter->due, 1);
 }
 
-static void join(mc_atlas_reporter* reporter) {
+bool mc_atlas_stop_reporter(mc_atlas_reporter* reporter) {
+  if (reporter == NULL) return true;
   atomic_fetch_or(&reporter->due, STOP);
   mc_futex_wake(&reporter->due, 1);
+  return reporter->has_ended;
+}
+
+static void join(mc_atlas_reporter* reporter) {
+  mc_atlas_stop_reporter(reporter);
   pthread_join(reporter->thread, NULL);
 }
 
@@ -63,8 +75,7 @@ static megcoreStatus_t start_reporter(mc_atlas_queue* queue) {
   }
   const aclError code = mc_acl.aclrtSubscribeReport((uint64_t)reporter->thread, queue->stream);
   if (code == ACL_SUCCESS) {
-    /* From CANN 9.1, anyone's work on managed memory is a report too, and comes unannounced. */
-    if (mc_acl.aclrtMemManagedPrefetchAsync != NULL) mc_atlas_expect_report(reporter);
+    if (mc_atlas_reports_come_unannounced()) mc_atlas_expect_report(reporter);
     queue->reporter = reporter;
     return megcoreSuccess;
   }

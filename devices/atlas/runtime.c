@@ -58,6 +58,7 @@ static const mc_symbol symbols[] = {
     OPTIONAL(aclrtCreateStreamWithConfig),
     OPTIONAL(aclrtStreamGetFlags),
     OPTIONAL(aclrtStreamQuery),
+    OPTIONAL(aclrtStreamAbort),
     OPTIONAL(aclrtGetDeviceInfo),
     OPTIONAL(aclrtPointerGetAttributes),
     OPTIONAL(aclrtMemsetD32),

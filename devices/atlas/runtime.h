@@ -189,6 +189,7 @@ typedef struct {
   aclError (*aclrtGetEventAvailNum)(uint32_t* count);
   aclError (*aclrtLaunchHostFunc)(aclrtStream stream, void (*function)(void*), void* user);
   aclError (*aclrtCreateStreamWithConfig)(aclrtStream* stream, uint32_t priority, uint32_t flags);
+  aclError (*aclrtStreamAbort)(aclrtStream stream);
   aclError (*aclrtStreamGetFlags)(aclrtStream stream, uint32_t* flags);
   aclError (*aclrtGetDeviceInfo)(uint32_t device, int attribute, int64_t* value);
   aclError (*aclrtPointerGetAttributes)(const void* address, aclrtPtrAttributes* attributes);

@@ -77,6 +77,15 @@ void mc_atlas_add_queues(megcoreBackend_t* table);
 /* The queue whose `enter` this thread is in, or null. */
 mc_atlas_queue* mc_atlas_entered_queue(void);
 void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc);
+/* False if ACL cannot tell. */
+bool mc_atlas_is_idle(aclrtStream stream);
+
+/* exit.c */
+/* From `open`, once ACL has set its own handlers. The core's, which is set later, runs first. */
+void mc_atlas_prepare_exit(void);
+void mc_atlas_track_queue(mc_atlas_queue* queue);
+/* False once the process is exiting, and the queue must be left as it is. */
+bool mc_atlas_untrack_queue(mc_atlas_queue* queue);
 
 /* event.c */
 void mc_atlas_add_events(megcoreBackend_t* table);
@@ -100,6 +109,10 @@ void mc_atlas_keep_thread_asleep(mc_atlas_device* device);
 megcoreStatus_t mc_atlas_subscribe(mc_atlas_queue* queue);
 /* For a drained queue. `bound` says that its context is alive and current. */
 void mc_atlas_unsubscribe(mc_atlas_queue* queue, bool bound);
+/* From CANN 9.1, anyone's work on managed memory is a report too, so a reporter never rests. */
+bool mc_atlas_reports_come_unannounced(void);
+/* Tells the thread to end, and whether it has left ACL. Takes null. */
+bool mc_atlas_stop_reporter(mc_atlas_reporter* reporter);
 /* These count the reports that are due, and take null. */
 void mc_atlas_expect_report(mc_atlas_reporter* reporter);
 void mc_atlas_forget_report(mc_atlas_reporter* reporter);

@@ -40,13 +40,14 @@ static bool compares_alike(const megcoreBackendValue_t* value) {
   return value->condition != megcoreWaitAtLeast || value->value + reach <= 2 * reach;
 }
 
-static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
+static megcoreStatus_t enqueue_value_wait(void* opened_device, void* opened,
                                           const megcoreBackendValue_t* value) {
   static const uint32_t flags[] = {[megcoreWaitAtLeast] = ACL_STREAM_WAIT_VALUE_GEQ,
                                    [megcoreWaitEqual] = ACL_STREAM_WAIT_VALUE_EQ,
                                    [megcoreWaitAnyBitSet] = ACL_STREAM_WAIT_VALUE_AND,
                                    [megcoreWaitAnyBitClear] = ACL_STREAM_WAIT_VALUE_NOR};
-  const mc_atlas_queue* queue = opened;
+  mc_atlas_device* device = opened_device;
+  mc_atlas_queue* queue = opened;
   if (!compares_alike(value)) {
     return mc_atlas_services->fail(megcoreErrorUnsupported,
                                    "Ascend's counters do not wrap at 2^63, so megcoreWaitAtLeast "
@@ -58,6 +59,8 @@ static megcoreStatus_t enqueue_value_wait(void* device, void* opened,
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
   char* word = mc_atlas_address(value->word);
+  device->has_value_waits = true;
+  queue->has_value_waits = true;
   scope.status = mc_atlas_is_managed(word)
                      ? mc_atlas_decline_managed("value waits")
                      : MC_ACL(aclrtValueWait, word, operand, flag, queue->stream);

@@ -283,4 +283,35 @@ ATLAS_TEST(AFlushWaitsForNothing) {
   EXPECT_EQ(calls("aclrtSynchronizeStream"), before);
 }
 
+// Exit.
+
+// Live objects are the point of these tests, so the stand-in's verdict is replaced.
+void judgeTheExitAlone() {
+  ACL(aclStandInKeepGoing)();
+  atexit([] {
+    const auto take = ACL(aclStandInTakeViolations);
+    const bool failed = take(ACL_VIOLATION_STALL) + take(ACL_VIOLATION_AFTER_EXIT) > 0;
+    fflush(nullptr);
+    _exit(failed || testing::Test::HasFailure() ? 1 : 0);
+  });
+}
+
+ATLAS_TEST(ExitNeitherWaitsForAValueNorRunsTheWorkBehindIt) {
+  if (profile().version < 85) return;
+  judgeTheExitAlone();
+  const Scene scene;
+  OK(megcoreMemset(scene.comp, scene.memory, 0, 8));
+  OK(megcoreWaitValue(scene.comp, scene.memory, 1, megcoreWaitEqual));
+  OK(megcoreDispatch(
+      scene.comp, [](void*, megcoreStatus_t) -> megcoreStatus_t { _exit(1); }, nullptr));
+  exit(0);
+}
+
+ATLAS_TEST(NoThreadIsLeftInTheRuntimeAtExit) {
+  judgeTheExitAlone();
+  const Scene scene("atlas,report_threads");
+  scene.checkHostFunction();
+  exit(0);
+}
+
 }  // namespace

@@ -301,6 +301,7 @@ aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t priority, uin
 aclError aclrtDestroyStream(aclrtStream stream);
 aclError aclrtSynchronizeStream(aclrtStream stream);
 aclError aclrtSynchronizeDevice(void);
+aclError aclrtStreamAbort(aclrtStream stream);
 /* `status` is 0 unless the stream is capturing a graph. */
 aclError aclmdlRICaptureGetInfo(aclrtStream stream, int* status, void** modelRI);
 aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus* status);

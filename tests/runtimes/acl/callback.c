@@ -18,6 +18,7 @@ typedef struct host_call {
 static pthread_mutex_t reports_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t reports_changed = PTHREAD_COND_INITIALIZER;
 static host_call* reports;
+static size_t fetching_threads; /* under the stand-in's lock */
 
 static void run(const host_call* request) {
   acl_in_callback = true;
@@ -206,13 +207,29 @@ static bool process_one(uint64_t thread, int32_t milliseconds) {
   return true;
 }
 
+static bool reports_are_over(void) {
+  size_t cursor = 0;
+  for (aclrtStream handle; (handle = acl_next(ACL_OBJECT_STREAM, &cursor)) != NULL;) {
+    const acl_stream* stream = acl_find(ACL_OBJECT_STREAM, handle);
+    if (stream->subscribed && mc_engine_stream_pending(stream->work) > 0) return false;
+  }
+  return true;
+}
+
+void acl_check_reports_at_exit(void) {
+  if (fetching_threads > 0 && reports_are_over())
+    acl_violation(ACL_VIOLATION_AFTER_EXIT, "a thread waits for reports");
+}
+
 aclError aclrtProcessReport(int32_t timeout) {
   ACL_ENTER(NEEDS_CONTEXT);
   ACL_REQUIRE(timeout > 0 || timeout == -1);
   const uint64_t self = (uint64_t)pthread_self();
   if (device_served_by(self) < 0) return acl_refuse(ACL_ERROR_RT_THREAD_SUBSCRIBE, "no stream");
+  ++fetching_threads;
   acl_unlock();
   const bool ran = process_one(self, timeout);
   acl_lock();
+  --fetching_threads;
   return ran ? ACL_SUCCESS : ACL_ERROR_RT_REPORT_TIMEOUT; /* which leaves no text */
 }

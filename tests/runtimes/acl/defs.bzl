@@ -25,6 +25,7 @@ _ADDED = {
         "aclrtPointerGetAttributes",
         "aclrtReduceAsync",
         "aclrtResetDeviceForce",
+        "aclrtStreamAbort",
         "aclrtStreamGetFlags",
         "aclrtValueWait",
         "aclrtValueWrite",

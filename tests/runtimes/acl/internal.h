@@ -27,6 +27,7 @@ typedef struct {
   bool has_host_functions;
   bool subscribed;
   bool capturing;
+  bool aborted;
   uint64_t subscriber;
   size_t value_waits;
   mc_engine_event* past_value_waits; /* null before the first */
@@ -109,6 +110,8 @@ aclError acl_make_stream(aclrtContext context, uint32_t flags, aclrtStream* hand
 void acl_drop_stream(acl_stream* stream);
 /* A stream of the current context, for work to be put on; null is its default one. */
 aclError acl_own_stream(aclrtStream handle, acl_stream** stream);
+/* Up to CANN 9.1, the runtime waits at exit for every stream. */
+void acl_check_streams_at_exit(void);
 /* Whether a value wait has yet to pass. */
 bool acl_is_held(const acl_stream* stream);
 /* Waits without the lock, and reports a failure once. */
@@ -118,6 +121,8 @@ aclError acl_synchronize(acl_stream* stream);
 /* From CANN 9.1, work on managed memory is a callback of the runtime's own. This queues the wait
  * for the thread that runs it, and does nothing for other memory. */
 aclError acl_precede_managed_work(acl_stream* stream, const void* dst, const void* src);
+/* The runtime frees what a thread in aclrtProcessReport will come back to. */
+void acl_check_reports_at_exit(void);
 /* Streams of the context that its thread for host functions serves. */
 size_t acl_served_streams(aclrtContext context);
 

@@ -109,6 +109,11 @@ static void on_fork(void) {
  * caught in the middle of its work through no fault of its own. */
 static void on_exit_handler(void) {
   exited = true;
+  if (forked) return;
+  acl_lock();
+  acl_check_streams_at_exit();
+  acl_check_reports_at_exit();
+  acl_unlock();
 }
 
 static void start(void) {

@@ -91,6 +91,26 @@ aclError aclrtSynchronizeStream(aclrtStream stream) {
   return acl_synchronize(found);
 }
 
+/* Only as far as an exit needs: the work stops, and the stream is of no further use. */
+aclError aclrtStreamAbort(aclrtStream stream) {
+  ACL_ENTER(NEEDS_CONTEXT);
+  acl_stream* found = NULL;
+  const aclError error = acl_own_stream(stream, &found);
+  if (error != ACL_SUCCESS) return error;
+  found->aborted = true;
+  mc_engine_stream_pause(found->work, true);
+  return ACL_SUCCESS;
+}
+
+void acl_check_streams_at_exit(void) {
+  size_t cursor = 0;
+  for (void* handle; (handle = acl_next(ACL_OBJECT_STREAM, &cursor)) != NULL;) {
+    const acl_stream* stream = acl_find(ACL_OBJECT_STREAM, handle);
+    if (!stream->aborted && acl_is_held(stream))
+      acl_violation(ACL_VIOLATION_STALL, "the exit would wait for a value");
+  }
+}
+
 aclError aclrtSynchronizeDevice(void) {
   ACL_ENTER(NEEDS_CONTEXT);
   aclError error = ACL_SUCCESS;
