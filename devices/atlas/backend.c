@@ -91,8 +91,10 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* values, void** o
   device->chip_arithmetic = values[OPTION_CHIP_ARITHMETIC] != 0;
   const megcoreStatus_t status = mc_atlas_retain_context(device);
   if (status != megcoreSuccess) return status;
-  const mc_atlas_scope scope = mc_atlas_bind(device, NULL);
+  mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) {
+    mc_atlas_probe_captures(device);
+    mc_atlas_allow_blocking(device, &scope);
     probe(device, limits);
     mc_atlas_prepare_exit();
     *opened = device;

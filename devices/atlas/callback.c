@@ -91,6 +91,7 @@ megcoreStatus_t mc_atlas_enqueue_callback(void* device, void* queue,
   call->callback = callback;
   call->user = user;
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
+  if (scope.status == megcoreSuccess) scope.status = mc_atlas_refuse_capture(queue);
   if (scope.status == megcoreSuccess) scope.status = launch(device, queue, call);
   if (scope.status != megcoreSuccess) mc_free(call);
   return mc_atlas_unbind(&scope);

@@ -36,6 +36,7 @@ static megcoreStatus_t copy_now(void* device, const megcoreBackendCopy_t* copy,
   const char* src = mc_atlas_address(copy->src);
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status != megcoreSuccess) return scope.status;
+  mc_atlas_allow_blocking(device, &scope);
   scope.status = must_bounce(device, copy) ? copy_through_host(dst, src, copy->size)
                                            : MC_ACL(aclrtMemcpy, dst, copy->size, src, copy->size,
                                                     mc_atlas_kind(copy->kind));

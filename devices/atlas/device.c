@@ -13,7 +13,7 @@ int mc_atlas_current_ordinal(void) {
 mc_atlas_scope mc_atlas_bind(const mc_atlas_device* device, const mc_atlas_queue* queue) {
   aclrtContext wanted = queue != NULL ? queue->context : device->context;
   aclrtContext found = mc_atlas_current_context();
-  mc_atlas_scope scope = {megcoreSuccess, NULL};
+  mc_atlas_scope scope = {.status = megcoreSuccess};
   if (found == wanted) return scope;
   const aclError code = mc_acl.aclrtSetCurrentContext(wanted);
   if (!mc_acl_worked(code)) {
@@ -30,7 +30,15 @@ mc_atlas_scope mc_atlas_bind(const mc_atlas_device* device, const mc_atlas_queue
   return scope;
 }
 
+void mc_atlas_allow_blocking(const mc_atlas_device* device, mc_atlas_scope* scope) {
+  scope->capture_mode = ACL_MODEL_RI_CAPTURE_MODE_RELAXED;
+  scope->is_relaxed =
+      device->has_graphs && MC_ACL_TRY(aclmdlRICaptureThreadExchangeMode, &scope->capture_mode);
+}
+
 megcoreStatus_t mc_atlas_unbind(const mc_atlas_scope* scope) {
+  int mode = scope->capture_mode;
+  if (scope->is_relaxed) MC_ACL_WARN(aclmdlRICaptureThreadExchangeMode, &mode);
   if (scope->restore != NULL) MC_ACL_WARN(aclrtSetCurrentContext, scope->restore);
   return scope->status;
 }
@@ -43,7 +51,7 @@ static bool still_has_context(const mc_atlas_device* device) {
 }
 
 megcoreStatus_t mc_atlas_retain_context(mc_atlas_device* device) {
-  mc_atlas_scope scope = {megcoreSuccess, mc_atlas_current_context()};
+  mc_atlas_scope scope = {.restore = mc_atlas_current_context()};
   if (device->context != NULL) {
     if (still_has_context(device)) return mc_atlas_unbind(&scope);
     device->context = NULL;

@@ -35,6 +35,7 @@ typedef struct {
   bool reaches_peers;    /* its allocations can take part in peer copies */
   bool shares_host_chip; /* host and device are one chip, and pinned memory is not aligned */
   bool tells_pageable;   /* from pinned memory */
+  bool has_graphs;
   bool has_priorities;
   bool reusable_events;
   bool polls_events; /* its streams can wait for values */
@@ -73,7 +74,8 @@ typedef struct mc_atlas_queue {
 static inline aclError mc_atlas_wait(mc_atlas_queue* queue, aclError (*wait)(void*), void* object) {
   atomic_fetch_add(&queue->waiters, 1);
   const aclError code = wait(object);
-  if (code != ACL_SUCCESS) atomic_store(&queue->fault, code);
+  if (code != ACL_SUCCESS && code != ACL_ERROR_RT_STREAM_CAPTURED)
+    atomic_store(&queue->fault, code);
   atomic_fetch_sub(&queue->waiters, 1);
   return code;
 }
@@ -86,10 +88,15 @@ static inline aclError mc_atlas_wait(mc_atlas_queue* queue, aclError (*wait)(voi
 typedef struct {
   megcoreStatus_t status;
   aclrtContext restore; /* null if there is nothing to put back */
+  bool is_relaxed;
+  int capture_mode; /* to put back, if so */
 } mc_atlas_scope;
 
 /* Binds the queue's context, or the device's if `queue` is null. */
 mc_atlas_scope mc_atlas_bind(const mc_atlas_device* device, const mc_atlas_queue* queue);
+/* For blocking copies and fills, which ACL refuses by default while any stream of the context
+ * captures a graph. Ours are no part of it. */
+void mc_atlas_allow_blocking(const mc_atlas_device* device, mc_atlas_scope* scope);
 /* Returns scope->status. */
 megcoreStatus_t mc_atlas_unbind(const mc_atlas_scope* scope);
 

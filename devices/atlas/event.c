@@ -157,15 +157,21 @@ static megcoreStatus_t record_event(void* opened_device, void* opened_queue, voi
   }
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
-  scope.status = MC_ACL(aclrtRecordEvent, handle_of(event), queue->stream);
+  scope.status = mc_atlas_refuse_capture(queue);
+  if (scope.status == megcoreSuccess)
+    scope.status = MC_ACL(aclrtRecordEvent, handle_of(event), queue->stream);
   if (scope.status == megcoreSuccess) {
     event->native->recorded = true;
     event->queue = queue;
+    /* Another thread may have begun one since. The core then does without the event. */
+    scope.status = mc_atlas_refuse_capture(queue);
   }
   return mc_atlas_unbind(&scope);
 }
 
 bool mc_atlas_current_context_owns(mc_atlas_device* device, aclrtStream stream) {
+  /* That query too answers only in the stream's own context. */
+  if (mc_atlas_is_capturing(device, stream)) return true;
   atlas_event event = {.flags = ACL_EVENT_SYNC};
   if (renew(device, &event) != megcoreSuccess || event.native == NULL) return true;
   const bool owns = MC_ACL_TRY(aclrtRecordEvent, handle_of(&event), stream);

@@ -49,6 +49,7 @@ static megcoreStatus_t fill_by_doubling(const mc_atlas_queue* queue,
 static megcoreStatus_t fill_on(void* device, void* queue, const megcoreBackendFill_t* fill) {
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
+  if (queue == NULL) mc_atlas_allow_blocking(device, &scope);
   scope.status = mc_atlas_is_managed(mc_atlas_address(fill->dst))
                      ? mc_atlas_write_managed(device, queue, fill)
                      : fill_by_doubling(queue, fill);

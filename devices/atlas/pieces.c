@@ -20,6 +20,7 @@ static megcoreStatus_t copy_2d(void* device, void* opened, const megcoreBackendC
   const int kind = mc_atlas_kind(copy->first.kind);
   mc_atlas_scope scope = mc_atlas_bind(device, queue);
   if (scope.status != megcoreSuccess) return scope.status;
+  if (queue == NULL) mc_atlas_allow_blocking(device, &scope);
   if (is_managed(&copy->first)) scope.status = mc_atlas_decline_managed("2D copies");
   if (scope.status != megcoreSuccess) return mc_atlas_unbind(&scope);
   scope.status = queue == NULL ? MC_ACL(aclrtMemcpy2d, dst, copy->dstPitch, src, copy->srcPitch,
@@ -52,6 +53,7 @@ static megcoreStatus_t copy_batch(void* opened, void* queue, const megcoreBacken
   size_t failed = SIZE_MAX;
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) {
+    mc_atlas_allow_blocking(device, &scope);
     scope.status =
         MC_ACL(aclrtMemcpyBatch, dsts, sizes, srcs, sizes, count, &for_all, &first, 1, &failed);
   }

@@ -66,7 +66,14 @@ bool mc_atlas_is_idle(aclrtStream stream) {
 }
 
 static megcoreStatus_t synchronize_in_context(mc_atlas_queue* queue) {
-  const aclError code = mc_atlas_wait(queue, mc_acl.aclrtSynchronizeStream, queue->stream);
+  aclError code = ACL_SUCCESS;
+  for (;;) {
+    code = mc_atlas_wait(queue, mc_acl.aclrtSynchronizeStream, queue->stream);
+    if (code != ACL_ERROR_RT_STREAM_CAPTURED || !queue->device->has_graphs) break;
+    mc_acl_worked(code);
+    const megcoreStatus_t status = mc_atlas_outwait_capture(queue);
+    if (status != megcoreSuccess) return status;
+  }
   if (code != ACL_SUCCESS) return mc_acl_check("aclrtSynchronizeStream", code);
   /* On an idle stream the other waiters are about to return, perhaps with our work's failure. */
   for (int64_t nap = 0; atomic_load(&queue->waiters) > 0 && mc_atlas_is_idle(queue->stream);) {

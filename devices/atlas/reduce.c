@@ -145,7 +145,10 @@ static megcoreStatus_t enqueue_reduce(void* opened, void* target,
     scope.status = mc_atlas_decline_managed("reductions");
     return mc_atlas_unbind(&scope);
   }
-  if (!device->chip_arithmetic && *verdict == UNTRIED) *verdict = try_on_chip(reduce);
+  if (!device->chip_arithmetic && *verdict == UNTRIED) {
+    mc_atlas_allow_blocking(device, &scope);
+    *verdict = try_on_chip(reduce);
+  }
   scope.status = device->chip_arithmetic || *verdict == NATIVE
                      ? start(reduce, queue->stream)
                      : mc_atlas_services->fail(megcoreErrorUnsupported, "not on this chip");

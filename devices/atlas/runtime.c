@@ -59,6 +59,8 @@ static const mc_symbol symbols[] = {
     OPTIONAL(aclrtStreamGetFlags),
     OPTIONAL(aclrtStreamQuery),
     OPTIONAL(aclrtStreamAbort),
+    OPTIONAL(aclmdlRICaptureGetInfo),
+    OPTIONAL(aclmdlRICaptureThreadExchangeMode),
     OPTIONAL(aclrtGetDeviceInfo),
     OPTIONAL(aclrtPointerGetAttributes),
     OPTIONAL(aclrtMemsetD32),

@@ -21,6 +21,7 @@ enum {
   ACL_ERROR_RT_STREAM_CONTEXT = 107003,
   ACL_ERROR_RT_STREAM_SUBSCRIBE = 107011,
   ACL_ERROR_RT_DEVICE_TASK_ABORT = 107022,
+  ACL_ERROR_RT_STREAM_CAPTURED = 107027,
   ACL_ERROR_BAD_ALLOC = 200000,
   ACL_ERROR_API_NOT_SUPPORT = 200001,
   ACL_ERROR_FEATURE_UNSUPPORTED = 200006,
@@ -82,6 +83,7 @@ enum { ACL_EVENT_SYNC = 1, ACL_EVENT_TIME_LINE = 8 };
 /* The two disagree on the value for complete. */
 enum { ACL_EVENT_RECORDED_STATUS_COMPLETE = 1, ACL_EVENT_WAIT_STATUS_COMPLETE = 0 };
 enum { ACL_STREAM_STATUS_COMPLETE = 0 };
+enum { ACL_MODEL_RI_CAPTURE_STATUS_NONE = 0, ACL_MODEL_RI_CAPTURE_MODE_RELAXED = 2 };
 enum { ACL_CALLBACK_BLOCK = 1 };
 enum { ACL_STREAM_PERSISTENT = 4, ACL_STREAM_CPU_SCHEDULE = 16, ACL_STREAM_DEVICE_USE_ONLY = 32 };
 enum { ACL_DEV_ATTR_AICORE_CORE_NUM = 101, ACL_DEV_ATTR_L2_CACHE_SIZE = 302 };
@@ -190,6 +192,8 @@ typedef struct {
   aclError (*aclrtLaunchHostFunc)(aclrtStream stream, void (*function)(void*), void* user);
   aclError (*aclrtCreateStreamWithConfig)(aclrtStream* stream, uint32_t priority, uint32_t flags);
   aclError (*aclrtStreamAbort)(aclrtStream stream);
+  aclError (*aclmdlRICaptureGetInfo)(aclrtStream stream, int* status, void** graph);
+  aclError (*aclmdlRICaptureThreadExchangeMode)(int* mode);
   aclError (*aclrtStreamGetFlags)(aclrtStream stream, uint32_t* flags);
   aclError (*aclrtGetDeviceInfo)(uint32_t device, int attribute, int64_t* value);
   aclError (*aclrtPointerGetAttributes)(const void* address, aclrtPtrAttributes* attributes);

@@ -80,6 +80,13 @@ void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc);
 /* False if ACL cannot tell. */
 bool mc_atlas_is_idle(aclrtStream stream);
 
+/* capture.c. All need the stream's context current. */
+void mc_atlas_probe_captures(mc_atlas_device* device);
+bool mc_atlas_is_capturing(const mc_atlas_device* device, aclrtStream stream);
+/* These succeed unless the stream is capturing a graph. The second gives that some time to end. */
+megcoreStatus_t mc_atlas_refuse_capture(const mc_atlas_queue* queue);
+megcoreStatus_t mc_atlas_outwait_capture(const mc_atlas_queue* queue);
+
 /* exit.c */
 /* From `open`, once ACL has set its own handlers. The core's, which is set later, runs first. */
 void mc_atlas_prepare_exit(void);

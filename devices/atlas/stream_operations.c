@@ -27,6 +27,7 @@ static megcoreStatus_t write_value(void* device, void* opened, const megcoreBack
   } else if (queue != NULL) {
     scope.status = MC_ACL(aclrtValueWrite, word, value->value, 0, queue->stream);
   } else {
+    mc_atlas_allow_blocking(device, &scope);
     scope.status = write_now(word, value->value);
   }
   return mc_atlas_unbind(&scope);

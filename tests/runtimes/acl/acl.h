@@ -29,6 +29,9 @@ enum {
   ACL_ERROR_RT_STREAM_SUBSCRIBE = 107011,
   ACL_ERROR_RT_THREAD_SUBSCRIBE = 107012,
   ACL_ERROR_RT_STREAM_NO_CB_REG = 107015,
+  ACL_ERROR_RT_STREAM_CAPTURED = 107027,
+  ACL_ERROR_RT_EVENT_CAPTURED = 107028,
+  ACL_ERROR_RT_CAPTURE_MODE_NOT_SUPPORT = 107030,
   ACL_ERROR_FEATURE_UNSUPPORTED = 200006,
   ACL_ERROR_RT_FEATURE_NOT_SUPPORT = 207000,
   ACL_ERROR_RT_MEMORY_ALLOCATION = 207001,
@@ -304,6 +307,8 @@ aclError aclrtSynchronizeDevice(void);
 aclError aclrtStreamAbort(aclrtStream stream);
 /* `status` is 0 unless the stream is capturing a graph. */
 aclError aclmdlRICaptureGetInfo(aclrtStream stream, int* status, void** modelRI);
+/* The modes are global, thread-local and relaxed: 0 to 2. */
+aclError aclmdlRICaptureThreadExchangeMode(int* mode);
 aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus* status);
 aclError aclrtStreamGetFlags(aclrtStream stream, uint32_t* flags);
 

@@ -55,6 +55,7 @@ static int post_report(void* user, int failure) {
 
 static aclError enqueue(const acl_stream* stream, mc_engine_function function, host_call request) {
   if (request.function == NULL) return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "no function");
+  if (stream->capturing) acl_violation(ACL_VIOLATION_CAPTURED, "a host function joins a graph");
   host_call* copy = acl_new(sizeof *copy);
   *copy = request;
   const int result = mc_engine_enqueue_callback(stream->work, function, copy);

@@ -53,7 +53,8 @@ static aclError check_copy(const void* dst, size_t destMax, const void* src, siz
 }
 
 static aclError copy_now(void* dst, const void* src, size_t count) {
-  if (dst == src) return ACL_SUCCESS;
+  const aclError error = acl_check_blocking();
+  if (error != ACL_SUCCESS || dst == src) return error;
   check_no_race(dst, count, MC_ENGINE_READS | MC_ENGINE_WRITES);
   check_no_race(src, count, MC_ENGINE_WRITES);
   return acl_result(mc_engine_copy(acl_engine, dst, src, count));
@@ -160,6 +161,8 @@ static aclError fill(fill_request request, acl_stream* queue) {
     return acl_result(mc_engine_enqueue_fill(queue->work, request.dst, request.pattern,
                                              request.pattern_size, request.size));
   }
+  const aclError error = acl_check_blocking();
+  if (error != ACL_SUCCESS) return error;
   check_no_race(request.dst, request.size, MC_ENGINE_READS | MC_ENGINE_WRITES);
   return acl_result(
       mc_engine_fill(acl_engine, request.dst, request.pattern, request.pattern_size, request.size));

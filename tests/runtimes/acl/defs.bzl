@@ -15,6 +15,7 @@ _ADDED = {
         "aclrtMemSetAccess",
         "aclrtMemSetPidToShareableHandle",
         "aclmdlRICaptureGetInfo",
+        "aclmdlRICaptureThreadExchangeMode",
         "aclrtDevicePeerAccessStatus",
         "aclrtGetDeviceInfo",
         "aclrtGetEventAvailNum",

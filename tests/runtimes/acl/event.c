@@ -17,7 +17,8 @@ typedef struct {
   uint32_t flags;
   int device;
   bool has_slot;
-  bool recorded;     /* and not reset since */
+  bool recorded; /* and not reset since */
+  bool captured;
   bool synchronized; /* since its record */
   aclrtStream stream;
   size_t value_waits; /* that the stream had taken before the record */
@@ -144,6 +145,7 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
     take_slot(found);
   }
   found->recorded = true;
+  found->captured = queue->capturing;
   found->synchronized = false;
   found->stream = queue->handle;
   found->value_waits = queue->value_waits;
@@ -187,6 +189,11 @@ static int wait_unlocked(const acl_event* event, int64_t timeout) {
   return result;
 }
 
+static bool is_captured(const acl_event* event) {
+  const acl_stream* stream = acl_find(ACL_OBJECT_STREAM, event->stream);
+  return event->captured && stream != NULL && stream->capturing;
+}
+
 /* A query says nothing of failures. */
 static bool is_complete(const acl_event* event) {
   if (!event->recorded) return event->family == EX;
@@ -206,6 +213,7 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
   ACL_ENTER(ANY_THREAD);
   ACL_REQUIRE(status != NULL);
   FIND_EVENT(found, event);
+  if (is_captured(found)) return acl_refuse(ACL_ERROR_RT_EVENT_CAPTURED, "it is in a graph");
   *status =
       is_complete(found) ? ACL_EVENT_RECORDED_STATUS_COMPLETE : ACL_EVENT_RECORDED_STATUS_NOT_READY;
   /* From the A2 on, a timed event is complete only once its time is known. */
@@ -226,6 +234,7 @@ aclError aclrtQueryEventWaitStatus(aclrtEvent event, aclrtEventWaitStatus* statu
 aclError aclrtSynchronizeEvent(aclrtEvent event) {
   ACL_ENTER(ANY_THREAD);
   FIND_EVENT(found, event);
+  if (is_captured(found)) return acl_refuse(ACL_ERROR_RT_EVENT_CAPTURED, "it is in a graph");
   const bool was_pending = mc_engine_event_peek(found->mark).pending;
   const int failure = wait_unlocked(found, MC_ENGINE_FOREVER);
   if (acl_find(ACL_OBJECT_EVENT, event) == NULL) {

@@ -14,6 +14,7 @@ typedef struct {
   int device;
   aclrtStream default_stream;
   bool has_thread;
+  int captures;
   pthread_mutex_t host_functions; /* the runtime has one thread for all of a context's */
 } acl_context;
 
@@ -112,6 +113,8 @@ void acl_drop_stream(acl_stream* stream);
 aclError acl_own_stream(aclrtStream handle, acl_stream** stream);
 /* Up to CANN 9.1, the runtime waits at exit for every stream. */
 void acl_check_streams_at_exit(void);
+/* Refuses a blocking copy or fill during a capture, unless the thread has asked not to. */
+aclError acl_check_blocking(void);
 /* Whether a value wait has yet to pass. */
 bool acl_is_held(const acl_stream* stream);
 /* Waits without the lock, and reports a failure once. */

@@ -314,6 +314,15 @@ static void ask_for_small_physical_pages(void) {
   OK(aclrtMallocPhysical(&page, PAGE, &properties, 0));
 }
 
+static void do_nothing(void* unused) {
+  (void)unused;
+}
+
+static void capture_host_function(void) {
+  aclStandInCapture(stream, true);
+  OK(aclrtLaunchHostFunc(stream, do_nothing, NULL));
+}
+
 static void overfill_stream(void) {
   enum { ROWS = 2048 };
   aclStandInGetProfile()->soc = "Ascend910B1";
@@ -400,6 +409,7 @@ static const misuse misuses[] = {
     MISUSE(export_twice, SHARING),
     MISUSE(import_own, SHARING),
     MISUSE(ask_for_small_physical_pages, IGNORED),
+    MISUSE(capture_host_function, CAPTURED),
     MISUSE(overfill_stream, STALL),
     MISUSE(wait_for_event_before_value_wait, STALL),
     {"leak_everything", leak_everything, ACL_VIOLATION_LEAK, ACL_OBJECT_KINDS}};
