@@ -41,6 +41,8 @@ mc_c_library(
     name = "cuda",
     srcs = [
         "backend.c",
+        "callbacks.c",
+        "callbacks.h",
         "device.h",
         "event.c",
         "kernels.c",

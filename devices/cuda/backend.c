@@ -52,6 +52,7 @@ static void report_limits(const mc_cuda_device* device, megcoreBackendLimits_t* 
  * runtime API keeps it, and is free to reset it. */
 static void close_device(void* opened) {
   mc_cuda_device* device = opened;
+  mc_cuda_callbacks_destroy(&device->callbacks);
   mc_cuda_forget_peers(device);
   if (device->service != NULL) {
     CUresult code;
@@ -86,6 +87,7 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
     return mc_cuda_fail(code, "cuDevicePrimaryCtxRetain");
   }
   device->id = id;
+  mc_cuda_callbacks_init(&device->callbacks);
   pthread_mutex_init(&device->pages_lock, NULL);
   /* Opening a device does not make it the thread's current one. */
   CUstream service = NULL;
@@ -167,6 +169,7 @@ const megcoreBackend_t* mc_cuda_backend(const megcoreBackendServices_t* services
   mc_cuda_services = services;
   mc_cuda_memory_slots(&table);
   mc_cuda_queue_slots(&table);
+  mc_cuda_callback_slots(&table);
   mc_cuda_event_slots(&table);
   mc_cuda_page_slots(&table);
   mc_cuda_mapping_slots(&table);

@@ -25,10 +25,12 @@ typedef unsigned CUlibraryOption;
 typedef unsigned CUmemAllocationGranularity_flags;
 typedef unsigned CUmemAllocationHandleType;
 typedef unsigned CUmem_advise;
+typedef unsigned CUstreamCaptureMode;
 
 enum {
   CUDA_SUCCESS = 0,
   CUDA_ERROR_OUT_OF_MEMORY = 2,
+  CUDA_ERROR_DEINITIALIZED = 4,
   CUDA_ERROR_STUB_LIBRARY = 34,
   CUDA_ERROR_NO_DEVICE = 100,
   CUDA_ERROR_INVALID_DEVICE = 101,
@@ -54,7 +56,8 @@ enum {
   CUDA_ERROR_NOT_PERMITTED = 800,
   CUDA_ERROR_NOT_SUPPORTED = 801,
   CUDA_ERROR_MPS_CLIENT_TERMINATED = 810,
-  CUDA_ERROR_EXTERNAL_DEVICE = 911
+  CUDA_ERROR_EXTERNAL_DEVICE = 911,
+  CUDA_ERROR_UNKNOWN = 999
 };
 
 enum {
@@ -72,6 +75,7 @@ enum {
 };
 
 enum { CU_STREAM_NON_BLOCKING = 1 };
+enum { CU_STREAM_CAPTURE_MODE_RELAXED = 2 };
 enum {
   CU_STREAM_WAIT_VALUE_GEQ = 0,
   CU_STREAM_WAIT_VALUE_EQ = 1,
@@ -159,7 +163,7 @@ typedef struct {
   unsigned flags;
 } CUmemcpyAttributes;
 
-typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void* user);
+typedef void (*CUhostFn)(void* user);
 
 /* X(exported symbol, parameters) for each function; all return CUresult, and driver 12.0 has all.
  */
@@ -226,7 +230,9 @@ typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void* user);
   X(cuStreamWaitEvent, (CUstream, CUevent, unsigned))                                          \
   X(cuStreamWriteValue64_v2, (CUstream, CUdeviceptr, uint64_t, unsigned))                      \
   X(cuStreamWaitValue64_v2, (CUstream, CUdeviceptr, uint64_t, unsigned))                       \
-  X(cuStreamAddCallback, (CUstream, CUstreamCallback, void*, unsigned))                        \
+  X(cuStreamQuery, (CUstream))                                                                 \
+  X(cuLaunchHostFunc, (CUstream, CUhostFn, void*))                                             \
+  X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode*))                                 \
   X(cuEventCreate, (CUevent*, unsigned))                                                       \
   X(cuEventDestroy_v2, (CUevent))                                                              \
   X(cuEventRecord, (CUevent, CUstream))                                                        \

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "devices/cuda/callbacks.h"
 #include "devices/cuda/runtime.h"
 
 typedef struct mc_cuda_reservation mc_cuda_reservation;
@@ -19,7 +20,7 @@ typedef struct {
    */
   int least_priority;
   int greatest_priority;
-  atomic_size_t callbacks; /* queued or running, on any stream */
+  mc_cuda_callbacks callbacks;
   atomic_bool has_kernels; /* loaded into the context */
 
   size_t page_size; /* 0 without virtual memory management */
@@ -59,6 +60,7 @@ void mc_cuda_forget_peers(const mc_cuda_device* device);
 /* Each fills in the slots of one file. */
 void mc_cuda_memory_slots(megcoreBackend_t* table);
 void mc_cuda_queue_slots(megcoreBackend_t* table);
+void mc_cuda_callback_slots(megcoreBackend_t* table);
 void mc_cuda_event_slots(megcoreBackend_t* table);
 void mc_cuda_page_slots(megcoreBackend_t* table);
 void mc_cuda_mapping_slots(megcoreBackend_t* table);

@@ -43,10 +43,11 @@ static megcoreStatus_t enqueue_wait(void* device, void* target, void* event) {
   return mc_cuda_check(code, "cuStreamWaitEvent");
 }
 
-static megcoreStatus_t query_event(void* device, void* event) {
+static megcoreStatus_t query_event(void* opened, void* event) {
+  mc_cuda_device* device = opened;
   CUresult code;
   MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuEventQuery(event));
-  if (code == CUDA_ERROR_NOT_READY || mc_cuda_callbacks_outlast(device, code)) {
+  if (code == CUDA_ERROR_NOT_READY || mc_cuda_callbacks_outlast(&device->callbacks, code)) {
     return megcoreNotReady;
   }
   return mc_cuda_check(code, "cuEventQuery");

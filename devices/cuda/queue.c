@@ -36,8 +36,10 @@ static megcoreStatus_t create_queue(void* device, void** created) {
   return create_queue_with_priority(device, 0, created);
 }
 
-static void destroy_queue(void* device, void* destroyed) {
+static void destroy_queue(void* opened, void* destroyed) {
+  mc_cuda_device* device = opened;
   mc_cuda_queue* queue = destroyed;
+  mc_cuda_callbacks_detach(&device->callbacks, queue);
   CUresult code;
   if (queue->bridge != NULL) {
     MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue), mc_cu.cuEventDestroy_v2(queue->bridge));
@@ -53,7 +55,8 @@ static void destroy_queue(void* device, void* destroyed) {
 
 megcoreStatus_t mc_cuda_check_wait(mc_cuda_device* device, CUresult code, const char* what) {
   if (code == CUDA_SUCCESS) return megcoreSuccess;
-  for (int64_t nap = 0; mc_cuda_callbacks_outlast(device, code);) mc_nap(&nap, MC_FOREVER);
+  for (int64_t nap = 0; mc_cuda_callbacks_outlast(&device->callbacks, code);)
+    mc_nap(&nap, MC_FOREVER);
   return mc_cuda_fail(code, what);
 }
 
@@ -79,45 +82,6 @@ static megcoreStatus_t enqueue_fill(void* device, void* target, const megcoreBac
   CUresult code;
   MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue), mc_cuda_start_fill(fill, queue->stream));
   return mc_cuda_check(code, "cuMemsetAsync");
-}
-
-typedef struct {
-  mc_cuda_device* device;
-  megcoreBackendCallback_t callback;
-  void* user;
-} queued_callback;
-
-static void run_callback(CUstream stream, CUresult code, void* argument) {
-  (void)stream;
-  const queued_callback queued = *(queued_callback*)argument;
-  mc_free(argument);
-  /* No driver call is allowed here, so the code goes without its name. */
-  const megcoreStatus_t status =
-      code == CUDA_SUCCESS
-          ? megcoreSuccess
-          : mc_cuda_services->fail(
-                mc_cuda_is_fatal(code) ? megcoreErrorDeviceLost : megcoreErrorBackend,
-                "earlier work in the context failed with CUDA error (%u)", code);
-  queued.callback(queued.user, status);
-  atomic_fetch_sub(&queued.device->callbacks, 1);
-}
-
-/* cuLaunchHostFunc is newer, but the driver skips its functions after a fault. */
-static megcoreStatus_t enqueue_callback(void* opened, void* target,
-                                        megcoreBackendCallback_t callback, void* user) {
-  mc_cuda_device* device = opened;
-  const mc_cuda_queue* queue = target;
-  queued_callback* queued = mc_alloc(sizeof *queued);
-  if (queued == NULL) return mc_cuda_no_host_memory();
-  *queued = (queued_callback){device, callback, user};
-  atomic_fetch_add(&device->callbacks, 1);
-  CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue),
-             mc_cu.cuStreamAddCallback(queue->stream, run_callback, queued, 0));
-  if (code == CUDA_SUCCESS) return megcoreSuccess;
-  atomic_fetch_sub(&device->callbacks, 1);
-  mc_free(queued);
-  return mc_cuda_fail(code, "cuStreamAddCallback");
 }
 
 static bool is_on_device(const mc_cuda_device* device, CUcontext context) {
@@ -212,7 +176,6 @@ void mc_cuda_queue_slots(megcoreBackend_t* table) {
   table->synchronizeQueue = synchronize_queue;
   table->enqueueCopy = enqueue_copy;
   table->enqueueFill = enqueue_fill;
-  table->enqueueCallback = enqueue_callback;
   table->importQueue = import_queue;
   table->exportQueue = export_queue;
   table->enter = enter;

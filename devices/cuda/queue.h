@@ -3,7 +3,7 @@
 
 #include "devices/cuda/device.h"
 
-typedef struct {
+struct mc_cuda_queue {
   CUcontext context;
   CUstream stream;
   bool owned;
@@ -12,17 +12,14 @@ typedef struct {
    * (that context's) to `relay` (the primary one's). Both are null otherwise. */
   CUevent bridge;
   CUstream relay;
-} mc_cuda_queue;
+  /* These two are under the lock of the device's callbacks. */
+  size_t uses;         /* its unfinished callbacks, and the watcher's query */
+  uint64_t last_round; /* in which the watcher asked about it */
+};
 
 static inline mc_cuda_binding mc_cuda_bind_queue(const mc_cuda_device* device,
                                                  const mc_cuda_queue* queue) {
   return mc_cuda_bind(queue->context, queue->context == device->context);
-}
-
-/* After a fault the driver fails every wait at once, and only then gets round to the callbacks. The
- * core may hear of the fault only when they have returned. */
-static inline bool mc_cuda_callbacks_outlast(mc_cuda_device* device, CUresult code) {
-  return mc_cuda_is_fatal(code) && atomic_load(&device->callbacks) != 0;
 }
 
 /* mc_cuda_check for the result of a wait: sleeps while callbacks outlast it. */

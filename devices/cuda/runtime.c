@@ -76,8 +76,11 @@ megcoreStatus_t mc_cuda_check_creation(CUresult code, const char* what) {
 }
 
 void mc_cuda_check_release(CUresult code, const char* what) {
-  /* A fault has been reported already, and takes the context's resources with it. */
-  if (code == CUDA_SUCCESS || mc_cuda_is_fatal(code)) return;
+  /* A fault has been reported already, and takes the context's resources with it. So does the
+   * driver's exit handler, which may run before a program's static destructors. */
+  if (code == CUDA_SUCCESS || mc_cuda_work_has_failed(code) || code == CUDA_ERROR_DEINITIALIZED) {
+    return;
+  }
   mc_cuda_services->log(megcoreLogWarning, "%s", describe_code(code, what).text);
 }
 

@@ -17,6 +17,12 @@ megcoreStatus_t mc_cuda_start(void);
 /* Whether the code is that of a fault, after which the context refuses every call. */
 bool mc_cuda_is_fatal(CUresult code);
 
+/* Whether a wait or a query that gives the code says that queued work has failed. Other errors are
+ * about the call, and the work goes on. A GPU that has gone away gives the unknown one. */
+static inline bool mc_cuda_work_has_failed(CUresult code) {
+  return mc_cuda_is_fatal(code) || code == CUDA_ERROR_UNKNOWN;
+}
+
 /* Sets the error text for a code from the function `what`, and returns the matching status. */
 megcoreStatus_t mc_cuda_fail(CUresult code, const char* what);
 

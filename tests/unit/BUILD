@@ -190,6 +190,7 @@ mc_cc_test(
         "//tests/runtimes/cuda:api",
     ],
 ) for name in [
+    "cuda_callback_test",
     "cuda_driver_test",
     "cuda_test",
 ]]

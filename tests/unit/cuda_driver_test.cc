@@ -251,6 +251,17 @@ TEST(CudaPages, AreMissingWhereTheDeviceLacksThem) {
   });
 }
 
+TEST(CudaExit, ReleasingAfterTheDriverHasShutDownIsQuiet) {
+  inChild([] {
+    const Pages gpu(0);
+    void* event = nullptr;
+    EXPECT_OK(gpu.table->createEvent(gpu.device, 0, &event));
+    standin::failCall("cuEventDestroy_v2", CUDA_ERROR_DEINITIALIZED);
+    gpu.table->destroyEvent(gpu.device, event);
+    EXPECT_CU(cuEventDestroy_v2(static_cast<CUevent>(event)));
+  });
+}
+
 constexpr size_t kPrioritySlot = offsetof(megcoreBackend_t, createQueueWithPriority);
 
 TEST(CudaPriorities, AreReversedAndClamped) {
@@ -348,8 +359,8 @@ TEST(CudaStandIn, FailsTheProcessForEachLeakAndMisuse) {
         EXPECT_EQ(cuMemFree_v2(memory), CUDA_ERROR_INVALID_VALUE);
       },
       [] {
-        cuStreamAddCallback(
-            nullptr, [](CUstream, CUresult, void*) { cuCtxGetCurrent(&context); }, nullptr, 0);
+        cuLaunchHostFunc(
+            nullptr, [](void*) { cuCtxGetCurrent(&context); }, nullptr);
         cuStreamSynchronize(nullptr);
       },
   };

@@ -332,8 +332,8 @@ TEST_F(Cuda, FreesAndBlockingCopiesDoNotWaitForOtherStreams) {
   EXPECT_OK(megcoreActivate(gpu.device));
   EXPECT_CU(cuStreamCreate(&clients, 0));
   standin::pause(clients, true);
-  EXPECT_CU(cuStreamAddCallback(
-      clients, [](CUstream, CUresult, void*) {}, nullptr, 0));
+  EXPECT_CU(cuLaunchHostFunc(
+      clients, [](void*) {}, nullptr));
 
   EXPECT_OK(megcoreFree(gpu.device, idle));
   EXPECT_OK(megcoreFree(gpu.device, pinned));

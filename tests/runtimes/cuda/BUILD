@@ -20,6 +20,7 @@ mc_cc_binary(
     srcs = [
         "context.cc",
         "driver.h",
+        "holds.cc",
         "memory.cc",
         "pages.cc",
         "special_memory.cc",

@@ -2,7 +2,8 @@
 //
 // It takes the least convenient behaviour that the driver's manual allows. Work runs late, a
 // pageable upload returns before its bytes arrive, releasing memory waits for the whole device, and
-// callbacks run one at a time. After a fault every call of the context fails, waits included.
+// host functions run one at a time. After a fault every call of the context fails, waits included,
+// and its host functions are skipped.
 //
 // Misuse and leaks are violations. One that no test has taken makes the process exit with 1.
 //
@@ -53,8 +54,14 @@ size_t usedBytes(CUdevice device);
 
 // Lets `skip` calls of the symbol through, and fails the next.
 void failCall(const std::string& symbol, CUresult code, size_t skip = 0);
+// Keeps the next call of the symbol from starting until `resume`; `awaitHeld` waits for that call.
+// kHostFunction holds the next host function that the driver has decided to run.
+constexpr char kHostFunction[] = "a host function";
+void hold(const std::string& symbol);
+void awaitHeld(const std::string& symbol);
+void resume(const std::string& symbol);
 void pause(CUstream stream, bool paused);
-// Only makes the stream report that it is capturing a graph.
+// Makes the stream report that it is capturing a graph, which cuStreamQuery must not spoil.
 void capture(CUstream stream, bool capturing);
 // A kernel that ends the stream's context with `code`.
 void enqueueFault(CUstream stream, CUresult code);

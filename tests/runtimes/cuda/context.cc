@@ -163,6 +163,7 @@ Driver& driver() {
 Call::Call(const char* symbol, Needs needs) : symbol_(symbol) {
   // At once, because a forked child seldom reaches the check at exit.
   if (owner != 0 && owner != getpid()) die(std::string(symbol) + ": called after a fork\n");
+  stopIfHeld(symbol);
   lock_ = std::unique_lock<std::mutex>(driver().lock);
   context = depth > 0 ? stack[depth - 1] : nullptr;
   const CUresult injected = countCall(symbol);
@@ -198,11 +199,12 @@ void Call::waitForDevice(CUdevice id) {
   lock_.lock();
 }
 
-void Call::waitFor(CUstream target) {
+int Call::waitFor(CUstream target, int64_t timeout) {
   mc_engine_stream* work = submitTo(target);
   lock_.unlock();
-  mc_engine_stream_wait(work, MC_ENGINE_FOREVER);
+  const int outcome = mc_engine_stream_wait(work, timeout);
   lock_.lock();
+  return outcome;
 }
 
 int Call::waitFor(CUevent target, int64_t timeout) {

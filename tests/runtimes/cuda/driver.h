@@ -82,6 +82,8 @@ struct Driver {
 };
 
 Driver& driver();
+// Needs no lock to be held.
+void stopIfHeld(const char* symbol);
 
 inline void* pointer(CUdeviceptr address) {
   return reinterpret_cast<void*>(address);
@@ -107,7 +109,7 @@ class Call {
   CUevent event(CUevent handle);
 
   // These let go of the lock meanwhile.
-  void waitFor(CUstream target);
+  int waitFor(CUstream target, int64_t timeout = MC_ENGINE_FOREVER);
   void waitForDevice(CUdevice id);
   int waitFor(CUevent target, int64_t timeout);
 

@@ -35,8 +35,7 @@ CUresult createStream(const char* symbol, CUstream* stream, unsigned flags, int 
 
 struct Callback {
   CUcontext context;
-  CUstream handle;
-  CUstreamCallback function;
+  CUhostFn function;
   void* user;
 };
 
@@ -44,8 +43,19 @@ int runCallback(void* user, int /*failure*/) {
   const Callback callback = *static_cast<Callback*>(user);
   delete static_cast<Callback*>(user);
   const std::lock_guard<std::mutex> turn(callback.context->callbackTurn);
-  callback.function(callback.handle, callback.context->fault, callback.user);
+  if (callback.context->fault != CUDA_SUCCESS) return 0;
+  stopIfHeld(kHostFunction);
+  callback.function(callback.user);
   return 0;
+}
+
+thread_local CUstreamCaptureMode captureMode{};
+
+bool spoilsCapture(CUstream queried) {
+  const auto isCapturing = [](CUstream stream) { return stream->capturing; };
+  return queried->capturing ||
+         (captureMode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+          std::any_of(driver().streams.begin(), driver().streams.end(), isCapturing));
 }
 
 int raiseFault(void* user, int /*failure*/) {
@@ -197,13 +207,28 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags) {
   return fromEngine(mc_engine_enqueue_wait(submitTo(stream), event->mark));
 }
 
-CUresult cuStreamAddCallback(CUstream handle, CUstreamCallback function, void* user,
-                             unsigned flags) {
+CUresult cuStreamQuery(CUstream handle) {
   Call call(__func__, Call::kContext);
   CUstream stream = call.stream(handle);
   if (!call) return call.result;
-  if (flags != 0) return call.violation(CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
-  auto* callback = new Callback{call.context, handle, function, user};
+  if (spoilsCapture(stream)) return call.violation(CUDA_ERROR_NOT_PERMITTED, "spoils a capture");
+  const bool pending = call.waitFor(stream, MC_ENGINE_POLL) == MC_ENGINE_NOT_READY;
+  const CUresult fault = call.context->fault;
+  if (fault == CUDA_SUCCESS && pending) return CUDA_ERROR_NOT_READY;
+  return fault;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  const Call call(__func__, Call::kInit);
+  if (call) std::swap(*mode, captureMode);
+  return call.result;
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* user) {
+  Call call(__func__, Call::kContext);
+  CUstream stream = call.stream(handle);
+  if (!call) return call.result;
+  auto* callback = new Callback{call.context, function, user};
   const int result = mc_engine_enqueue_callback(submitTo(stream), runCallback, callback);
   if (result != MC_ENGINE_OK) delete callback;
   return fromEngine(result);
