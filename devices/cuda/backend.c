@@ -1,8 +1,13 @@
 /* The table, and opening and describing devices. */
 #include "devices/cuda/backend.h"
 
-#include "devices/cuda/device.h"
+#include "devices/cuda/kernels.h"
 #include "hal/host/alloc.h"
+
+enum { OPTION_KERNELS };
+
+static const megcoreBackendOption_t known_options[] = {
+    [OPTION_KERNELS] = {"kernels", megcoreOptionSwitch, 1}, {0}};
 
 static megcoreStatus_t count_devices(int* count) {
   const megcoreStatus_t status = mc_cuda_start();
@@ -44,6 +49,7 @@ static void report_limits(const mc_cuda_device* device, megcoreBackendLimits_t* 
   if (attribute(device->id, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) == 0) {
     limits->missingGroups |= megcoreGroupValues;
   }
+  if (!device->has_kernels) limits->missingGroups |= megcoreGroupStrided | megcoreGroupReduce;
   limits->pageSize = device->page_size;
   if (device->page_size == 0) limits->missingGroups |= megcoreGroupPages;
 }
@@ -66,9 +72,18 @@ static void close_device(void* opened) {
   mc_free(device);
 }
 
+static void load_kernels(mc_cuda_device* device) {
+  CUresult code;
+  MC_CUDA_IN(code, mc_cuda_bind(device->context, false), mc_cuda_load_kernels(device));
+  if (code == CUDA_SUCCESS) return;
+  mc_cuda_services->log(megcoreLogWarning,
+                        "the driver cannot load megcore's kernels (%u); strided copies and "
+                        "reductions will be slower",
+                        code);
+}
+
 static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** opened,
                                    megcoreBackendLimits_t* limits) {
-  (void)options;
   megcoreStatus_t status = mc_cuda_start();
   CUdevice id = 0;
   if (status == megcoreSuccess) {
@@ -105,6 +120,7 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
   if (attribute(id, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
     device->page_size = mc_cuda_page_size(id);
   }
+  if (options[OPTION_KERNELS] != 0) load_kernels(device);
   report_limits(device, limits);
   report_special_memory(device, limits);
   *opened = device;
@@ -158,6 +174,7 @@ const megcoreBackend_t* mc_cuda_backend(const megcoreBackendServices_t* services
       .abi = MEGCORE_BACKEND_ABI,
       .name = "cuda",
       .platform = megcorePlatformCUDA,
+      .options = known_options,
       .count = count_devices,
       .open = open_device,
       .close = close_device,

@@ -242,6 +242,7 @@ typedef void (*CUhostFn)(void* user);
 
 /* Those that came later, up to driver 13.0, and may be null. */
 #define MC_CUDA_13_FUNCTIONS(X)                                                      \
+  X(cuFuncLoad, (CUfunction))                                                        \
   X(cuMemAdvise_v2, (CUdeviceptr, size_t, CUmem_advise, CUmemLocation))              \
   X(cuMemPrefetchAsync_v2, (CUdeviceptr, size_t, CUmemLocation, unsigned, CUstream)) \
   X(cuMemcpyBatchAsync_v2,                                                           \

@@ -10,6 +10,14 @@
 
 typedef struct mc_cuda_reservation mc_cuda_reservation;
 
+typedef enum {
+  MC_CUDA_GATHER,
+  MC_CUDA_TRANSPOSE,
+  MC_CUDA_REDUCE,
+  MC_CUDA_PREFETCH,
+  MC_CUDA_KERNELS
+} mc_cuda_kernel;
+
 typedef struct {
   CUdevice id;
   CUcontext context; /* the primary one, retained */
@@ -21,7 +29,8 @@ typedef struct {
   int least_priority;
   int greatest_priority;
   mc_cuda_callbacks callbacks;
-  atomic_bool has_kernels; /* loaded into the context */
+  bool has_kernels;
+  CUfunction kernels[MC_CUDA_KERNELS];
 
   size_t page_size; /* 0 without virtual memory management */
   pthread_mutex_t pages_lock;

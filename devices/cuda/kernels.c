@@ -14,59 +14,40 @@ static const char* const names[MC_CUDA_KERNELS] = {[MC_CUDA_GATHER] = "mc_gather
                                                    [MC_CUDA_REDUCE] = "mc_reduce",
                                                    [MC_CUDA_PREFETCH] = "mc_prefetch"};
 
-/* A library belongs to no context, so one serves every device and outlives a reset. */
-static struct {
-  pthread_mutex_t lock;
-  atomic_bool ready;
-  CUresult failure; /* for good */
-  CUlibrary library;
-  CUkernel each[MC_CUDA_KERNELS];
-} kernels = {.lock = PTHREAD_MUTEX_INITIALIZER};
+/* It belongs to no context, so one serves every device and outlives a reset. It needs no lock,
+ * because devices open one at a time. */
+static CUlibrary library;
 
-static CUresult find_kernels(void) {
-  CUresult code = kernels.failure;
-  if (code == CUDA_SUCCESS && kernels.library == NULL) {
-    code = mc_cu.cuLibraryLoadData(&kernels.library, ptx, NULL, NULL, 0, NULL, NULL, 0);
+static CUresult load_kernel(const char* name, CUfunction* function) {
+  CUkernel kernel = NULL;
+  CUresult code = mc_cu.cuLibraryGetKernel(&kernel, library, name);
+  if (code == CUDA_SUCCESS) code = mc_cu.cuKernelGetFunction(function, kernel);
+  /* Drivers that have this call may leave a part of the loading to the first launch. */
+  if (code == CUDA_SUCCESS && mc_cu.cuFuncLoad != NULL) code = mc_cu.cuFuncLoad(*function);
+  return code;
+}
+
+CUresult mc_cuda_load_kernels(mc_cuda_device* device) {
+  CUresult code = CUDA_SUCCESS;
+  if (library == NULL) {
+    CUlibrary loaded = NULL;
+    code = mc_cu.cuLibraryLoadData(&loaded, ptx, NULL, NULL, 0, NULL, NULL, 0);
+    if (code == CUDA_SUCCESS) library = loaded;
   }
   for (size_t i = 0; i < MC_CUDA_KERNELS && code == CUDA_SUCCESS; ++i) {
-    code = mc_cu.cuLibraryGetKernel(&kernels.each[i], kernels.library, names[i]);
+    code = load_kernel(names[i], &device->kernels[i]);
   }
-  if (code != kernels.failure && code != CUDA_ERROR_OUT_OF_MEMORY && !mc_cuda_is_fatal(code)) {
-    kernels.failure = code;
-    mc_cuda_services->log(megcoreLogWarning,
-                          "the driver cannot load megcore's kernels (%u); strided copies and "
-                          "reductions will be slower",
-                          code);
-  }
+  device->has_kernels = code == CUDA_SUCCESS;
   return code;
 }
 
-static CUresult load_kernels(void) {
-  if (kernels.ready) return CUDA_SUCCESS;
-  pthread_mutex_lock(&kernels.lock);
-  const CUresult code = kernels.ready ? CUDA_SUCCESS : find_kernels();
-  kernels.ready = code == CUDA_SUCCESS;
-  pthread_mutex_unlock(&kernels.lock);
-  return code;
-}
-
-CUresult mc_cuda_launch(mc_cuda_kernel kernel, uint64_t blocks, void* job, CUstream stream) {
-  const CUresult code = load_kernels();
-  if (code != CUDA_SUCCESS) return code;
+CUresult mc_cuda_launch(const mc_cuda_device* device, mc_cuda_kernel kernel, uint64_t blocks,
+                        void* job, CUstream stream) {
+  if (!device->has_kernels) return CUDA_ERROR_NOT_SUPPORTED;
   void* arguments[] = {job};
-  return mc_cu.cuLaunchKernel((CUfunction)kernels.each[kernel],
+  return mc_cu.cuLaunchKernel(device->kernels[kernel],
                               blocks < MAX_BLOCKS ? (unsigned)blocks : MAX_BLOCKS, 1, 1,
                               MC_KERNEL_THREADS, 1, 1, 0, stream, arguments, NULL);
-}
-
-void mc_cuda_preload_kernels(mc_cuda_device* device) {
-  if (device->has_kernels) return;
-  CUresult code = load_kernels();
-  for (size_t i = 0; i < MC_CUDA_KERNELS && code == CUDA_SUCCESS; ++i) {
-    CUfunction loaded = NULL;
-    code = mc_cu.cuKernelGetFunction(&loaded, kernels.each[i]);
-  }
-  if (code == CUDA_SUCCESS) device->has_kernels = true;
 }
 
 /* Mapped pages and the driver's pools have no context. */

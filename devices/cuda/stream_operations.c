@@ -30,14 +30,11 @@ static megcoreStatus_t write_value(void* device, void* target, const megcoreBack
   return check(code, "cuStreamWriteValue64");
 }
 
-static CUresult start_wait(mc_cuda_device* device, const mc_cuda_queue* queue,
-                           const megcoreBackendValue_t* value) {
+static CUresult start_wait(const mc_cuda_queue* queue, const megcoreBackendValue_t* value) {
   static const unsigned flags[] = {[megcoreWaitAtLeast] = CU_STREAM_WAIT_VALUE_GEQ,
                                    [megcoreWaitEqual] = CU_STREAM_WAIT_VALUE_EQ,
                                    [megcoreWaitAnyBitSet] = CU_STREAM_WAIT_VALUE_AND,
                                    [megcoreWaitAnyBitClear] = CU_STREAM_WAIT_VALUE_NOR};
-  /* The writer may launch one of them first, and loading it then would wait for this stream. */
-  if (queue->context == device->context) mc_cuda_preload_kernels(device);
   const unsigned flag = flags[value->condition];
   /* NOR takes the bits to ignore. */
   const uint64_t operand = flag == CU_STREAM_WAIT_VALUE_NOR ? ~value->value : value->value;
@@ -47,7 +44,7 @@ static CUresult start_wait(mc_cuda_device* device, const mc_cuda_queue* queue,
 static megcoreStatus_t enqueue_value_wait(void* device, void* queue,
                                           const megcoreBackendValue_t* value) {
   CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue), start_wait(device, queue, value));
+  MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue), start_wait(queue, value));
   return check(code, "cuStreamWaitValue64");
 }
 
@@ -59,7 +56,7 @@ static CUresult start_kernel(const mc_cuda_device* device, const mc_cuda_queue* 
     return CUDA_ERROR_NOT_SUPPORTED;
   }
   const uint64_t blocks = (items + MC_KERNEL_THREADS - 1) / MC_KERNEL_THREADS;
-  const CUresult code = mc_cuda_launch(kernel, blocks, job, queue->stream);
+  const CUresult code = mc_cuda_launch(device, kernel, blocks, job, queue->stream);
   return code == CUDA_SUCCESS || mc_cuda_is_fatal(code) ? code : CUDA_ERROR_NOT_SUPPORTED;
 }
 

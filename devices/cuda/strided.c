@@ -91,7 +91,8 @@ static uint64_t parts(uint64_t size, uint64_t part) {
   return (size + part - 1) / part;
 }
 
-static CUresult launch(const megcoreBackendStrided_t* copy, CUstream stream) {
+static CUresult launch(const mc_cuda_device* device, const megcoreBackendStrided_t* copy,
+                       CUstream stream) {
   mc_kernel_job job = {.dst = mc_cuda_pointer(mc_cuda_address(copy->dst)),
                        .src = mc_cuda_pointer(mc_cuda_address(copy->src)),
                        .items = copy->units,
@@ -109,7 +110,7 @@ static CUresult launch(const megcoreBackendStrided_t* copy, CUstream stream) {
                 parts(job.shape[1], MC_KERNEL_TILE);
   }
   const uint64_t blocks = tiled ? job.items : parts(job.items, MC_KERNEL_THREADS);
-  return mc_cuda_launch(tiled ? MC_CUDA_TRANSPOSE : MC_CUDA_GATHER, blocks, &job, stream);
+  return mc_cuda_launch(device, tiled ? MC_CUDA_TRANSPOSE : MC_CUDA_GATHER, blocks, &job, stream);
 }
 
 static megcoreStatus_t copy_strided(void* opened, void* target,
@@ -124,7 +125,7 @@ static megcoreStatus_t copy_strided(void* opened, void* target,
       !(mc_cuda_kernel_reaches(device, copy->dst) && mc_cuda_kernel_reaches(device, copy->src))) {
     code = CUDA_ERROR_NOT_SUPPORTED;
   }
-  if (code == CUDA_SUCCESS) code = launch(copy, call.stream);
+  if (code == CUDA_SUCCESS) code = launch(device, copy, call.stream);
   const bool declined = code != CUDA_SUCCESS && !mc_cuda_is_fatal(code);
   code = end(&call, code);
   return declined ? decline("the strided kernel cannot run")

@@ -156,7 +156,8 @@ struct Pages {
   explicit Pages(int ordinal) {
     static const megcoreBackendServices_t services{sizeof services, failQuietly, failTheTest};
     table = mc_cuda_backend(&services);
-    EXPECT_OK(table->open(ordinal, nullptr, &device, &limits));
+    const uint64_t options[] = {1};
+    EXPECT_OK(table->open(ordinal, options, &device, &limits));
     page = limits.pageSize;
     if (page != 0) {
       EXPECT_OK(table->reserve(device, 4 * page, &base));

@@ -45,6 +45,11 @@ struct Gpu {
     EXPECT_OK(megcoreCreateComputingHandle(&computing, device));
     EXPECT_OK(megcoreMalloc(device, &memory, kSize));
   }
+  explicit Gpu(const std::string& spec) {
+    EXPECT_OK(megcoreOpenDevice(&device, spec.c_str()));
+    EXPECT_OK(megcoreCreateComputingHandle(&computing, device));
+    EXPECT_OK(megcoreMalloc(device, &memory, kSize));
+  }
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu() {
@@ -517,12 +522,38 @@ TEST_F(Cuda, ReducesWithAKernelOrElseOnTheHost) {
   EXPECT_EQ(gpu.read(), expected);
 }
 
-TEST_F(Cuda, AValueWaitLoadsTheKernelsFirstOrIsRefusedByName) {
+// Loading a kernel would wait for the paused work.
+TEST_F(Cuda, AFirstLaunchDoesNotWaitForOtherStreams) {
+  const Gpu gpu(0);
+  const Gpu peer(1);
+  megcoreComputingHandle_t other = nullptr;
+  ASSERT_OK(megcoreCreateComputingHandle(&other, gpu.device));
+  standin::pause(gpu.stream(), true);
+  EXPECT_OK(megcoreDispatch(
+      gpu.computing, [](void*, megcoreStatus_t) { return megcoreSuccess; }, nullptr));
+  EXPECT_EQ(transposeInto(gpu, other, peer.memory), 1U);
+  standin::pause(gpu.stream(), false);
+  EXPECT_OK(megcoreDestroyComputingHandle(other));
+}
+
+TEST_F(Cuda, WorksWithoutKernelsThatAreSwitchedOffOrDoNotLoad) {
+  const Gpu peer(1);
+  for (const bool switchedOff : {true, false}) {
+    const size_t loads = standin::calls("cuKernelGetFunction");
+    if (!switchedOff) standin::failCall("cuFuncLoad", CUDA_ERROR_OUT_OF_MEMORY, 2);
+    const Gpu gpu(switchedOff ? "cuda:0,kernels=off" : "cuda:0");
+    EXPECT_EQ(standin::calls("cuKernelGetFunction") == loads, switchedOff);
+    const size_t launches = standin::calls("cuLaunchKernel");
+    transposeInto(gpu, gpu.computing, peer.memory);
+    EXPECT_OK(megcoreControlCache(gpu.computing, gpu.memory, kSize, megcoreCachePrefetch));
+    EXPECT_EQ(standin::calls("cuLaunchKernel"), launches);
+  }
+}
+
+TEST_F(Cuda, AValueWaitIsQueuedOrRefusedByName) {
   const Gpu gpu(3);
-  const size_t loads = standin::calls("cuKernelGetFunction");
   EXPECT_OK(megcoreWriteValue(gpu.computing, gpu.memory, 1));
   EXPECT_OK(megcoreWaitValue(gpu.computing, gpu.memory, 1, megcoreWaitEqual));
-  EXPECT_GT(standin::calls("cuKernelGetFunction"), loads);
   standin::failCall("cuStreamWaitValue64_v2", CUDA_ERROR_NOT_SUPPORTED);
   EXPECT_EQ(megcoreWaitValue(gpu.computing, gpu.memory, 2, megcoreWaitAnyBitClear),
             megcoreErrorUnsupported);

@@ -1,9 +1,9 @@
 // A stand-in for the CUDA driver: the functions that megcore uses, and controls for tests.
 //
 // It takes the least convenient behaviour that the driver's manual allows. Work runs late, a
-// pageable upload returns before its bytes arrive, releasing memory waits for the whole device, and
-// host functions run one at a time. After a fault every call of the context fails, waits included,
-// and its host functions are skipped.
+// pageable upload returns before its bytes arrive, releasing memory and loading a kernel wait for
+// the whole device, and host functions run one at a time. After a fault every call of the context
+// fails, waits included, and its host functions are skipped.
 //
 // Misuse and leaks are violations. One that no test has taken makes the process exit with 1.
 //

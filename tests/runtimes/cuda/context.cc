@@ -134,6 +134,7 @@ void stop(Call& call, CUcontext context) {
   context->active = false;
   context->fault = CUDA_SUCCESS;
   context->peers.clear();
+  context->loaded.clear();
   for (CUctx_st& other : driver().primaries) other.peers.erase(context);
 }
 

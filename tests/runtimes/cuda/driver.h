@@ -36,6 +36,7 @@ struct CUctx_st {
   std::atomic<CUresult> fault{CUDA_SUCCESS};
   CUstream_st legacy{};
   std::set<CUcontext> peers;
+  std::set<CUfunction> loaded;
   std::mutex callbackTurn;
 };
 

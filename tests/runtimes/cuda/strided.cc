@@ -95,6 +95,11 @@ CUkern_st kernels[] = {{"mc_gather", sizeof(mc_kernel_job), launchStrided<gather
                        {"mc_reduce", sizeof(mc_range_job), launchReduce},
                        {"mc_prefetch", sizeof(mc_range_job), launchPrefetch}};
 
+// As late as a driver may: in cuFuncLoad, or else at the first launch in each context.
+void load(Call& call, CUfunction function) {
+  if (call.context->loaded.insert(function).second) call.waitForDevice(call.context->device);
+}
+
 }  // namespace
 
 CUresult enqueue(CUstream stream, const Task& task) {
@@ -211,11 +216,18 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY, un
   if (blocks == 0 || threads != MC_KERNEL_THREADS || gridY * gridZ * blockY * blockZ != 1) {
     return call.violation(CUDA_ERROR_INVALID_VALUE, "a bad grid");
   }
+  load(call, function);
   return reinterpret_cast<const CUkern_st*>(function)->launch(call, stream, blocks, arguments[0]);
 }
 
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
   const Call call(__func__, Call::kContext);
   if (call) *function = reinterpret_cast<CUfunction>(kernel);
+  return call.result;
+}
+
+extern "C" CUresult cuFuncLoad(CUfunction function) {
+  Call call(__func__, Call::kContext);
+  if (call) load(call, function);
   return call.result;
 }
