@@ -40,6 +40,8 @@ mc_c_library(
 mc_c_library(
     name = "cuda",
     srcs = [
+        "addresses.c",
+        "addresses.h",
         "backend.c",
         "callbacks.c",
         "callbacks.h",

@@ -1,8 +1,12 @@
 /* The table, and opening and describing devices. */
 #include "devices/cuda/backend.h"
 
+#include "devices/cuda/addresses.h"
 #include "devices/cuda/kernels.h"
 #include "hal/host/alloc.h"
+
+/* cuda.h names no limit, but driver 580 is reported to crash at about 50,000 entries. */
+enum { MAX_BATCH = 4096 };
 
 enum { OPTION_KERNELS };
 
@@ -45,6 +49,7 @@ static void report_limits(const mc_cuda_device* device, megcoreBackendLimits_t* 
   limits->maxPitch = attribute(device->id, CU_DEVICE_ATTRIBUTE_MAX_PITCH);
   /* Within a device, the driver may refuse pitches that are not from cuMemAllocPitch. */
   limits->missing2DWays = megcoreWayDeviceCopy | megcoreWayQueuedDeviceCopy;
+  limits->maxBatch = MAX_BATCH;
   if (mc_cu.cuMemcpyBatchAsync_v2 == NULL) limits->missingGroups |= megcoreGroupBatch;
   if (attribute(device->id, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) == 0) {
     limits->missingGroups |= megcoreGroupValues;
@@ -70,6 +75,34 @@ static void close_device(void* opened) {
                         "cuDevicePrimaryCtxRelease");
   pthread_mutex_destroy(&device->pages_lock);
   mc_free(device);
+}
+
+/* One visible device that cannot use the host's addresses gives registered memory aliases on all.
+ */
+static void look_for_aliases(void) {
+  int count = 0;
+  if (mc_cu.cuDeviceGetCount(&count) != CUDA_SUCCESS) mc_cuda_expect_aliases();
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    CUdevice id = 0;
+    if (mc_cu.cuDeviceGet(&id, ordinal) != CUDA_SUCCESS ||
+        attribute(id, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) == 0) {
+      mc_cuda_expect_aliases();
+    }
+  }
+}
+
+static void survey(mc_cuda_device* device) {
+  CUresult code;
+  MC_CUDA_IN(
+      code, mc_cuda_bind(device->context, false),
+      mc_cu.cuCtxGetStreamPriorityRange(&device->least_priority, &device->greatest_priority));
+  if (code != CUDA_SUCCESS) device->least_priority = device->greatest_priority = 0;
+  device->registers_read_only =
+      attribute(device->id, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED) != 0;
+  look_for_aliases();
+  if (attribute(device->id, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
+    device->page_size = mc_cuda_page_size(device->id);
+  }
 }
 
 static void load_kernels(mc_cuda_device* device) {
@@ -113,13 +146,7 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
     return mc_cuda_check_creation(code, "cuStreamCreate");
   }
   device->service = service;
-  MC_CUDA_IN(
-      code, mc_cuda_bind(device->context, false),
-      mc_cu.cuCtxGetStreamPriorityRange(&device->least_priority, &device->greatest_priority));
-  if (code != CUDA_SUCCESS) device->least_priority = device->greatest_priority = 0;
-  if (attribute(id, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
-    device->page_size = mc_cuda_page_size(id);
-  }
+  survey(device);
   if (options[OPTION_KERNELS] != 0) load_kernels(device);
   report_limits(device, limits);
   report_special_memory(device, limits);

@@ -29,6 +29,7 @@ typedef struct {
   int least_priority;
   int greatest_priority;
   mc_cuda_callbacks callbacks;
+  bool registers_read_only;
   bool has_kernels;
   CUfunction kernels[MC_CUDA_KERNELS];
 

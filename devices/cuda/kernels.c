@@ -50,12 +50,17 @@ CUresult mc_cuda_launch(const mc_cuda_device* device, mc_cuda_kernel kernel, uin
                               MC_KERNEL_THREADS, 1, 1, 0, stream, arguments, NULL);
 }
 
-/* Mapped pages and the driver's pools have no context. */
+/* Mapped pages and the driver's pools have no context. Nor has pageable memory, whose ordinal may
+ * come back as 0, so the address that kernels would use is checked too. */
 bool mc_cuda_kernel_reaches(const mc_cuda_device* device, megcoreNativeMemory_t memory) {
-  CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  CUpointer_attribute which[] = {CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                 CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+  const CUdeviceptr address = mc_cuda_address(memory);
   CUcontext context = NULL;
   int ordinal = -1;
-  void* results[] = {(void*)&context, &ordinal};
-  return mc_cu.cuPointerGetAttributes(2, which, results, mc_cuda_address(memory)) == CUDA_SUCCESS &&
-         ordinal == device->id && (context == NULL || context == device->context);
+  CUdeviceptr for_kernels = 0;
+  void* results[] = {(void*)&context, &ordinal, &for_kernels};
+  return mc_cu.cuPointerGetAttributes(3, which, results, address) == CUDA_SUCCESS &&
+         for_kernels == address && ordinal == device->id &&
+         (context == NULL || context == device->context);
 }

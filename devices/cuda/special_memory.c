@@ -1,4 +1,5 @@
 /* Managed memory, registered host memory, and describing addresses. */
+#include "devices/cuda/addresses.h"
 #include "devices/cuda/device.h"
 
 /* All device memory can be opened to peers later, and lies in pages of the one size. */
@@ -77,6 +78,12 @@ static megcoreStatus_t locate(void* device, const void* address, megcoreBackendP
   return megcoreSuccess;
 }
 
+static megcoreStatus_t refuse_mixed_range(void) {
+  return mc_cuda_services->fail(
+      megcoreErrorInvalidArgument,
+      "the range must be pageable throughout, or lie in one piece that someone else has pinned");
+}
+
 /* Succeeds, with *pinned set, unless the range is pinned only in part, or is a device's. */
 static megcoreStatus_t ask_if_pinned(void* device, const char* address, size_t size, bool* pinned) {
   megcoreBackendPointer_t first = {0};
@@ -89,9 +96,7 @@ static megcoreStatus_t ask_if_pinned(void* device, const char* address, size_t s
       (*pinned || first.kind == megcorePointerPageable)) {
     return megcoreSuccess;
   }
-  return mc_cuda_services->fail(
-      megcoreErrorInvalidArgument,
-      "the range must be pageable throughout, or lie in one piece that someone else has pinned");
+  return refuse_mixed_range();
 }
 
 static void unregister_host(void* device, void* address, size_t size, void* token) {
@@ -102,24 +107,36 @@ static void unregister_host(void* device, void* address, size_t size, void* toke
   mc_cuda_check_release(code, "cuMemHostUnregister");
 }
 
+/* A device that lacks the read-only flag refuses it. Without the flag it still takes writable
+ * pages, and any if it uses the host's page tables. */
+static megcoreStatus_t pin(const mc_cuda_device* device, void* address, size_t size,
+                           unsigned flags) {
+  const bool read_only = (flags & megcoreRegisterReadOnly) != 0;
+  unsigned wanted = MC_CU_MEMHOSTREGISTER_PORTABLE | MC_CU_MEMHOSTREGISTER_DEVICEMAP;
+  if (read_only && device->registers_read_only) wanted |= MC_CU_MEMHOSTREGISTER_READ_ONLY;
+  if (flags & megcoreRegisterIoMemory) wanted |= MC_CU_MEMHOSTREGISTER_IOMEMORY;
+  CUresult code;
+  MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuMemHostRegister_v2(address, size, wanted));
+  if (code == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) return refuse_mixed_range();
+  if (code == CUDA_ERROR_INVALID_VALUE && read_only && !device->registers_read_only) {
+    return mc_cuda_services->fail(megcoreErrorUnsupported,
+                                  "this GPU cannot register read-only pages; map them writable");
+  }
+  return mc_cuda_check_feature(code, "cuMemHostRegister");
+}
+
 /* The token is null unless the pin is ours. */
 static megcoreStatus_t register_host(void* device, void* address, size_t size, unsigned flags,
                                      void** device_address, void** token) {
   bool pinned = false;
-  const megcoreStatus_t status = ask_if_pinned(device, address, size, &pinned);
+  megcoreStatus_t status = ask_if_pinned(device, address, size, &pinned);
+  if (status == megcoreSuccess && !pinned) status = pin(device, address, size, flags);
   if (status != megcoreSuccess) return status;
-  if (!pinned) {
-    unsigned wanted = MC_CU_MEMHOSTREGISTER_PORTABLE | MC_CU_MEMHOSTREGISTER_DEVICEMAP;
-    if (flags & megcoreRegisterReadOnly) wanted |= MC_CU_MEMHOSTREGISTER_READ_ONLY;
-    if (flags & megcoreRegisterIoMemory) wanted |= MC_CU_MEMHOSTREGISTER_IOMEMORY;
-    CUresult code;
-    MC_CUDA_IN(code, mc_cuda_bind_device(device),
-               mc_cu.cuMemHostRegister_v2(address, size, wanted));
-    if (code != CUDA_SUCCESS) return mc_cuda_check_feature(code, "cuMemHostRegister");
-  }
   *token = pinned ? NULL : address;
   megcoreBackendPointer_t found = {0};
   if (locate(device, address, &found) == megcoreSuccess) *device_address = found.deviceAddress;
+  /* Write-combined memory has an alias on any device. */
+  if (found.deviceAddress != address) mc_cuda_expect_aliases();
   return megcoreSuccess;
 }
 

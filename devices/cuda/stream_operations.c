@@ -1,12 +1,21 @@
 /* Value writes and waits, reductions and prefetching. */
+#include "devices/cuda/addresses.h"
 #include "devices/cuda/kernels.h"
 #include "devices/cuda/queue.h"
 #include "devices/cuda/reduce_kernel.h"
 #include "hal/host/reduce.h"
 
-/* Device and pinned memory are both at their own addresses, with unified addressing. */
+/* 0 for managed memory, which the driver's value operations do not take. */
+static CUdeviceptr word_of(const megcoreBackendValue_t* value) {
+  const CUdeviceptr address = mc_cuda_address(value->word);
+  if (value->onHost) return mc_cuda_alias(address, sizeof value->value);
+  return mc_cuda_is_managed(address) ? 0 : address;
+}
+
 static CUresult start_write(const megcoreBackendValue_t* value, CUstream stream) {
-  return mc_cu.cuStreamWriteValue64_v2(stream, mc_cuda_address(value->word), value->value, 0);
+  const CUdeviceptr word = word_of(value);
+  if (word == 0) return CUDA_ERROR_NOT_SUPPORTED;
+  return mc_cu.cuStreamWriteValue64_v2(stream, word, value->value, 0);
 }
 
 static CUresult write_now(const mc_cuda_device* device, const megcoreBackendValue_t* value) {
@@ -30,7 +39,8 @@ static megcoreStatus_t write_value(void* device, void* target, const megcoreBack
   return check(code, "cuStreamWriteValue64");
 }
 
-static CUresult start_wait(const mc_cuda_queue* queue, const megcoreBackendValue_t* value) {
+static CUresult start_wait(const mc_cuda_queue* queue, CUdeviceptr word,
+                           const megcoreBackendValue_t* value) {
   static const unsigned flags[] = {[megcoreWaitAtLeast] = CU_STREAM_WAIT_VALUE_GEQ,
                                    [megcoreWaitEqual] = CU_STREAM_WAIT_VALUE_EQ,
                                    [megcoreWaitAnyBitSet] = CU_STREAM_WAIT_VALUE_AND,
@@ -38,13 +48,21 @@ static CUresult start_wait(const mc_cuda_queue* queue, const megcoreBackendValue
   const unsigned flag = flags[value->condition];
   /* NOR takes the bits to ignore. */
   const uint64_t operand = flag == CU_STREAM_WAIT_VALUE_NOR ? ~value->value : value->value;
-  return mc_cu.cuStreamWaitValue64_v2(queue->stream, mc_cuda_address(value->word), operand, flag);
+  return mc_cu.cuStreamWaitValue64_v2(queue->stream, word, operand, flag);
 }
 
 static megcoreStatus_t enqueue_value_wait(void* device, void* queue,
                                           const megcoreBackendValue_t* value) {
-  CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue), start_wait(queue, value));
+  const mc_cuda_binding binding = mc_cuda_bind_queue(device, queue);
+  if (binding.code != CUDA_SUCCESS) return mc_cuda_fail(binding.code, "cuCtxPushCurrent");
+  const CUdeviceptr word = word_of(value);
+  const CUresult code = word != 0 ? start_wait(queue, word, value) : CUDA_SUCCESS;
+  mc_cuda_unbind(binding);
+  if (word == 0) {
+    return mc_cuda_services->fail(
+        megcoreErrorUnsupported,
+        "CUDA has no value waits on managed memory; keep the word in device or pinned memory");
+  }
   return check(code, "cuStreamWaitValue64");
 }
 

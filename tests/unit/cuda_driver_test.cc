@@ -1,5 +1,6 @@
 // CUDA cases that each need a process in which the driver has not started: start-up, fork, the
 // backend's table without the core, and the stand-in's own checks.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <megcore.h>
 #include <sys/wait.h>
@@ -8,6 +9,7 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
 #include "tests/runtimes/cuda/api.h"
 
@@ -249,6 +251,96 @@ TEST(CudaPages, AreMissingWhereTheDeviceLacksThem) {
     const Pages pages(7);
     EXPECT_NE(pages.limits.missingGroups & megcoreGroupPages, 0U);
     EXPECT_EQ(pages.limits.missingGroups & (megcoreGroupQueues | megcoreGroupPinned), 0U);
+  });
+}
+
+// The stand-in lacks them if it was built with a cuda.h from before 13.0.
+bool hasBatches() {
+  return dlsym(RTLD_DEFAULT, "cuMemcpyBatchAsync_v2") != nullptr;
+}
+
+TEST(CudaBatches, TheLargestThatTheCoreMaySendIsSafe) {
+  if (!hasBatches()) GTEST_SKIP() << "no batches";
+  inChild([] {
+    const Pages gpu(0);
+    EXPECT_OK(gpu.commit(0, 1));
+    unsigned char byte = 9;
+    std::vector<megcoreBackendCopy_t> copies(gpu.limits.maxBatch != 0 ? gpu.limits.maxBatch
+                                                                      : 60000);
+    for (size_t i = 0; i < copies.size(); ++i) {
+      copies[i] = {{gpu.base, i}, {&byte, 0}, 1, megcoreMemcpyHostToDevice};
+    }
+    EXPECT_OK(gpu.table->copyBatch(gpu.device, nullptr, copies.data(), copies.size()));
+    EXPECT_EQ(gpu.read(copies.back().dst), 9);
+    gpu.decommit(0, 1);
+  });
+}
+
+// Where registered memory has other addresses on the device: a handle, and two words in each place.
+struct Aliased {
+  Aliased() {
+    setenv("CUDA_STANDIN_ALIASES", "1", 1);
+    EXPECT_OK(megcoreOpenDevice(&device, "cuda:0"));
+    EXPECT_OK(megcoreActivate(device));
+    EXPECT_OK(megcoreCreateComputingHandle(&computing, device));
+    EXPECT_OK(megcoreMalloc(device, reinterpret_cast<void**>(&memory), sizeof host));
+  }
+  Aliased(const Aliased&) = delete;
+  Aliased& operator=(const Aliased&) = delete;
+  ~Aliased() {
+    EXPECT_OK(megcoreDestroyComputingHandle(computing));
+    EXPECT_OK(megcoreFree(device, memory));
+    EXPECT_OK(megcoreDestroyDeviceHandle(device));
+  }
+
+  void expectBatchesToSwapTheWords() {
+    const megcoreCopyEntry_t up[] = {{memory, host + 1, 8}, {memory + 1, host, 8}};
+    const megcoreCopyEntry_t down[] = {{host + 1, memory + 1, 8}, {host, memory, 8}};
+    EXPECT_OK(megcoreCopyBatch(computing, up, 2, megcoreMemcpyHostToDevice));
+    EXPECT_OK(megcoreCopyBatch(computing, down, 2, megcoreMemcpyDeviceToHost));
+    EXPECT_OK(megcoreSynchronize(computing));
+    EXPECT_EQ(std::pair(host[0], host[1]), std::pair(uint64_t{2}, uint64_t{1}));
+    EXPECT_EQ(standin::calls("cuMemcpyBatchAsync_v2"), hasBatches() ? 2U : 0U);
+  }
+
+  megcoreDeviceHandle_t device = nullptr;
+  megcoreComputingHandle_t computing = nullptr;
+  uint64_t* memory = nullptr;
+  uint64_t host[2] = {1, 2};
+};
+
+TEST(CudaAliases, ServeBatches) {
+  inChild([] {
+    Aliased gpu;
+    EXPECT_OK(megcoreRegisterHostMemory(gpu.device, gpu.host, sizeof gpu.host, 0));
+    gpu.expectBatchesToSwapTheWords();
+    EXPECT_OK(megcoreUnregisterHostMemory(gpu.device, gpu.host));
+  });
+}
+
+TEST(CudaAliases, ServeBatchesOfWhatTheClientHasRegistered) {
+  inChild([] {
+    Aliased gpu;
+    EXPECT_CU(cuMemHostRegister_v2(gpu.host, sizeof gpu.host, 0));
+    gpu.expectBatchesToSwapTheWords();
+    EXPECT_CU(cuMemHostUnregister(gpu.host));
+  });
+}
+
+TEST(CudaAliases, AreNotMadeUpForPageableMemory) {
+  inChild([] { Aliased().expectBatchesToSwapTheWords(); });
+}
+
+TEST(CudaAliases, ServeValues) {
+  inChild([] {
+    Aliased gpu;
+    EXPECT_OK(megcoreRegisterHostMemory(gpu.device, gpu.host, sizeof gpu.host, 0));
+    EXPECT_OK(megcoreWaitValue(gpu.computing, gpu.host, 1, megcoreWaitEqual));
+    EXPECT_OK(megcoreWriteValue(gpu.computing, gpu.host + 1, 7));
+    EXPECT_OK(megcoreSynchronize(gpu.computing));
+    EXPECT_EQ(gpu.host[1], 7U);
+    EXPECT_EQ(standin::calls("cuStreamWriteValue64_v2"), 1U);
+    EXPECT_OK(megcoreUnregisterHostMemory(gpu.device, gpu.host));
   });
 }
 

@@ -1,6 +1,7 @@
 // The CUDA backend through the public API, on the stand-in driver.
 #include <gtest/gtest.h>
 #include <megcore_cuda.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <cstring>
@@ -548,6 +549,54 @@ TEST_F(Cuda, WorksWithoutKernelsThatAreSwitchedOffOrDoNotLoad) {
     EXPECT_OK(megcoreControlCache(gpu.computing, gpu.memory, kSize, megcoreCachePrefetch));
     EXPECT_EQ(standin::calls("cuLaunchKernel"), launches);
   }
+}
+
+// The driver's answer about it differs from that about mapped pages of device 0 in one field.
+TEST_F(Cuda, NoKernelRunsOnPageableMemoryThatIsCalledTheDevices) {
+  const Gpu gpu(0);
+  Bytes pageable(kSize, 3);
+  const size_t launches = standin::calls("cuLaunchKernel");
+  const megcoreStridedCopy_t copy = {
+      sizeof copy, gpu.memory, pageable.data(), megcoreMemcpyDeviceToDevice, 1, 2,
+      {64, 64},    {64, 1},    {1, 64}};
+  EXPECT_OK(megcoreCopyStrided(gpu.computing, &copy));
+  EXPECT_EQ(gpu.read(), pageable);
+  EXPECT_EQ(standin::calls("cuLaunchKernel"), launches);
+}
+
+TEST_F(Cuda, AManagedWordIsWrittenButNotWaitedFor) {
+  const Gpu gpu(0);
+  const megcoreMemoryOptions_t options = {sizeof options, megcoreMemoryManaged, 0};
+  void* word = nullptr;
+  ASSERT_OK(megcoreMallocWithOptions(gpu.device, &word, 8, &options));
+  EXPECT_OK(megcoreWriteValue(gpu.computing, word, 0x500000007));
+  EXPECT_EQ(megcoreWaitValue(gpu.computing, word, 1, megcoreWaitAtLeast), megcoreErrorUnsupported);
+  EXPECT_TRUE(lastErrorHas("managed memory"));
+  EXPECT_OK(megcoreSynchronize(gpu.computing));
+  EXPECT_EQ(*static_cast<uint64_t*>(word), 0x500000007U);
+  EXPECT_OK(megcoreFree(gpu.device, word));
+}
+
+TEST_F(Cuda, RegistersForReadingWhereTheDeviceLacksTheFlag) {
+  const Gpu gpu(5);
+  void* pages = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_OK(megcoreRegisterHostMemory(gpu.device, pages, kSize, megcoreRegisterReadOnly));
+  EXPECT_OK(megcoreUnregisterHostMemory(gpu.device, pages));
+  mprotect(pages, kSize, PROT_READ);
+  EXPECT_EQ(megcoreRegisterHostMemory(gpu.device, pages, kSize, 0), megcoreErrorUnsupported);
+  EXPECT_TRUE(lastErrorHas("read-only pages"));
+  munmap(pages, kSize);
+}
+
+TEST_F(Cuda, ARangeWhoseMiddleTheClientHasPinnedIsABadArgument) {
+  const Gpu gpu(0);
+  Bytes bytes(64 * kSize);
+  EXPECT_OK(megcoreActivate(gpu.device));
+  EXPECT_CU(cuMemHostRegister_v2(&bytes[32 * kSize], kSize, 0));
+  EXPECT_EQ(megcoreRegisterHostMemory(gpu.device, bytes.data(), bytes.size(), 0),
+            megcoreErrorInvalidArgument);
+  EXPECT_TRUE(lastErrorHas("pageable throughout"));
+  EXPECT_CU(cuMemHostUnregister(&bytes[32 * kSize]));
 }
 
 TEST_F(Cuda, AValueWaitIsQueuedOrRefusedByName) {

@@ -8,10 +8,13 @@
 // Misuse and leaks are violations. One that no test has taken makes the process exit with 1.
 //
 // There are 8 devices of 16 GiB, subject to CUDA_VISIBLE_DEVICES. Physical devices 2n and 2n + 1
-// are peers, device 6 cannot export memory, and device 7 has no virtual memory management, value
-// waits or stream priorities. The others have priorities 0 to -5, which change no order.
+// are peers, device 5 cannot register read-only pages, device 6 cannot export memory, and device 7
+// has no virtual memory management, value waits or stream priorities. The others have priorities 0
+// to -5, which change no order.
+//
 // CUDA_STANDIN_VERSION sets the version, and CUDA_STANDIN_REFUSE names a symbol whose calls all
-// fail.
+// fail. With CUDA_STANDIN_ALIASES, the last device cannot use the host's address of registered
+// memory, so batches, value operations and kernels need another on every device.
 #ifndef MEGCORE_TESTS_RUNTIMES_CUDA_API_H_
 #define MEGCORE_TESTS_RUNTIMES_CUDA_API_H_
 
@@ -23,7 +26,6 @@ extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUeve
 #else
 #include "devices/cuda/declarations.h"
 enum {
-  CUDA_ERROR_INVALID_VALUE = 1,
   CUDA_ERROR_NOT_INITIALIZED = 3,
   CUDA_ERROR_INVALID_CONTEXT = 201,
   CUDA_ERROR_INVALID_HANDLE = 400

@@ -46,6 +46,7 @@ constexpr int kPhysicalDevices = 8;
 constexpr size_t kPageSize = size_t{2} << 20;
 
 constexpr int kMaxPitch = 2147483647;
+constexpr size_t kMaxBatch = 50000;
 
 // From cuMemAlloc, cuMemHostAlloc or cuMemAddressReserve.
 struct Allocation {
@@ -128,6 +129,11 @@ CUresult fromEngine(int result);
 
 // False, with the call failed, unless the context's device can use the range.
 bool reach(Call& call, CUdeviceptr address, size_t size, bool pageableWillDo);
+bool hasAliases();
+// The address that the device has for a byte of the host's, and the way back, which fails the call
+// if it is given the host's address where there is an alias.
+CUdeviceptr aliasOf(CUdeviceptr address);
+CUdeviceptr behindAlias(Call& call, CUdeviceptr address);
 // Device work on the bytes of two ranges.
 struct Task {
   mc_engine_range ranges[2];

@@ -159,7 +159,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
                                 : CU_MEMORYTYPE_DEVICE;
       *static_cast<unsigned*>(results[i]) = known ? type : 0;
     } else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
-      *static_cast<int*>(results[i]) = known ? block.device : -2;
+      *static_cast<int*>(results[i]) = known ? block.device : 0;
     } else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED) {
       *static_cast<unsigned*>(results[i]) = known && block.managed;
     } else if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) {
@@ -167,7 +167,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
     } else if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
       *static_cast<size_t*>(results[i]) = known ? block.size : 0;
     } else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
-      *static_cast<CUdeviceptr*>(results[i]) = known ? address : 0;
+      *static_cast<CUdeviceptr*>(results[i]) = known ? aliasOf(address) : 0;
     } else if (attributes[i] == CU_POINTER_ATTRIBUTE_CONTEXT) {
       const bool owned = known && block.kind != MC_ENGINE_RESERVED;
       *static_cast<CUcontext*>(results[i]) =

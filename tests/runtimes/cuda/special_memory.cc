@@ -1,4 +1,6 @@
 // Managed memory and registered host memory.
+#include <cstdlib>
+
 #include "hal/host/protection.h"
 #include "tests/runtimes/cuda/driver.h"
 
@@ -9,6 +11,9 @@ namespace {
 constexpr unsigned kHostLocation = 2;
 constexpr unsigned kRegisterReadOnly = 8;
 constexpr unsigned kRegisterFlags = 15;
+
+// No address of the host has it.
+constexpr CUdeviceptr kAliasBit = CUdeviceptr{1} << 62;
 
 bool checkHint(Call& call, CUdeviceptr address, size_t size, CUmemLocation where) {
   if (!reach(call, address, size, false)) return false;
@@ -23,6 +28,26 @@ bool checkHint(Call& call, CUdeviceptr address, size_t size, CUmemLocation where
 }
 
 }  // namespace
+
+bool hasAliases() {
+  static const bool chosen = getenv("CUDA_STANDIN_ALIASES") != nullptr;
+  return chosen;
+}
+
+CUdeviceptr aliasOf(CUdeviceptr address) {
+  const bool hasOne = hasAliases() && mc_engine_lookup(driver().engine, pointer(address), 1).kind ==
+                                          MC_ENGINE_REGISTERED;
+  return hasOne ? address | kAliasBit : address;
+}
+
+CUdeviceptr behindAlias(Call& call, CUdeviceptr address) {
+  const CUdeviceptr host = address & ~kAliasBit;
+  if (call && aliasOf(host) != address) {
+    call.result = call.violation(CUDA_ERROR_ILLEGAL_ADDRESS, "not the device's address");
+  }
+  return host;
+}
+
 }  // namespace cuda_standin
 
 using namespace cuda_standin;
@@ -62,7 +87,10 @@ CUresult cuMemPrefetchAsync_v2(CUdeviceptr address, size_t size, CUmemLocation w
 CUresult cuMemHostRegister_v2(void* memory, size_t size, unsigned flags) {
   const Call call(__func__, Call::kContext);
   if (!call) return call.result;
+  const bool takesReadOnly = driver().visible[call.context->device] != 5;
+  if ((flags & kRegisterReadOnly) != 0 && !takesReadOnly) return CUDA_ERROR_NOT_SUPPORTED;
   const mc_protection protection = size != 0 ? mc_protection_of(memory, size) : MC_PROTECTION_NONE;
+  if (protection == MC_PROTECTION_READ && !takesReadOnly) return CUDA_ERROR_INVALID_VALUE;
   if (flags > kRegisterFlags || protection == MC_PROTECTION_NONE ||
       (protection == MC_PROTECTION_READ && (flags & kRegisterReadOnly) == 0)) {
     return call.violation(CUDA_ERROR_INVALID_VALUE, "bad flags, or pages that do not allow them");

@@ -7,11 +7,14 @@
 namespace cuda_standin {
 namespace {
 
-// Null, with the call failed, unless the stream can use the word.
-CUstream streamFor(Call& call, CUstream handle, CUdeviceptr word) {
+// Null, with the call failed, unless the stream can use the word, whose alias it undoes.
+CUstream streamFor(Call& call, CUstream handle, CUdeviceptr& word) {
   CUstream stream = call.stream(handle);
+  word = behindAlias(call, word);
   if (!reach(call, word, 8, false)) return nullptr;
-  if (word % 8 != 0) call.result = call.violation(CUDA_ERROR_INVALID_VALUE, "a misaligned word");
+  if (word % 8 != 0 || mc_engine_lookup(driver().engine, pointer(word), 8).managed) {
+    call.result = call.violation(CUDA_ERROR_INVALID_VALUE, "a misaligned or managed word");
+  }
   return call ? stream : nullptr;
 }
 

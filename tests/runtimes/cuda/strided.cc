@@ -108,7 +108,7 @@ CUresult enqueue(CUstream stream, const Task& task) {
 }
 
 bool kernelReaches(Call& call, const mc_engine_range& range) {
-  if (!reach(call, addressOf(range.address), range.size, false)) return false;
+  if (!reach(call, behindAlias(call, addressOf(range.address)), range.size, false)) return false;
   const mc_engine_block block = mc_engine_lookup(driver().engine, range.address, range.size);
   if (block.kind != MC_ENGINE_DEVICE) return true;
   CUcontext owner = driver().allocations.at(addressOf(block.base)).context;
@@ -167,10 +167,13 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* siz
     return call.violation(CUDA_ERROR_INVALID_VALUE,
                           "the legacy stream, no entry, or bad attributes");
   }
+  if (count > kMaxBatch) return call.violation(CUDA_ERROR_INVALID_VALUE, "a batch that crashes");
   for (size_t i = count; i-- > 0;) {
-    if (!reach(call, dsts[i], sizes[i], true) || !reach(call, srcs[i], sizes[i], true)) break;
-    call.result = fromEngine(
-        mc_engine_enqueue_copy(submitTo(stream), pointer(dsts[i]), pointer(srcs[i]), sizes[i]));
+    const CUdeviceptr dst = behindAlias(call, dsts[i]);
+    const CUdeviceptr src = behindAlias(call, srcs[i]);
+    if (!reach(call, dst, sizes[i], true) || !reach(call, src, sizes[i], true)) break;
+    call.result =
+        fromEngine(mc_engine_enqueue_copy(submitTo(stream), pointer(dst), pointer(src), sizes[i]));
   }
   return call.result;
 }
