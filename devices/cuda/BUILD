@@ -40,6 +40,8 @@ mc_c_library(
 mc_c_library(
     name = "cuda",
     srcs = [
+        "access.c",
+        "access.h",
         "addresses.c",
         "addresses.h",
         "backend.c",

@@ -1,6 +1,7 @@
 /* The table, and opening and describing devices. */
 #include "devices/cuda/backend.h"
 
+#include "devices/cuda/access.h"
 #include "devices/cuda/addresses.h"
 #include "devices/cuda/kernels.h"
 #include "hal/host/alloc.h"
@@ -73,6 +74,7 @@ static void close_device(void* opened) {
   }
   mc_cuda_check_release(mc_cu.cuDevicePrimaryCtxRelease_v2(device->id),
                         "cuDevicePrimaryCtxRelease");
+  pthread_cond_destroy(&device->grant_done);
   pthread_mutex_destroy(&device->pages_lock);
   mc_free(device);
 }
@@ -137,6 +139,7 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
   device->id = id;
   mc_cuda_callbacks_init(&device->callbacks);
   pthread_mutex_init(&device->pages_lock, NULL);
+  pthread_cond_init(&device->grant_done, NULL);
   /* Opening a device does not make it the thread's current one. */
   CUstream service = NULL;
   MC_CUDA_IN(code, mc_cuda_bind(device->context, false),

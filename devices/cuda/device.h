@@ -10,6 +10,8 @@
 
 typedef struct mc_cuda_reservation mc_cuda_reservation;
 
+enum { MC_CUDA_MAX_PEERS = 64 };
+
 typedef enum {
   MC_CUDA_GATHER,
   MC_CUDA_TRANSPOSE,
@@ -35,8 +37,14 @@ typedef struct {
 
   size_t page_size; /* 0 without virtual memory management */
   pthread_mutex_t pages_lock;
+  pthread_cond_t grant_done;
   mc_cuda_reservation* reservations;
+  unsigned admissions[MC_CUDA_MAX_PEERS]; /* under way, by peer */
 } mc_cuda_device;
+
+static inline bool mc_cuda_can_have_peers(const mc_cuda_device* device) {
+  return device->id >= 0 && device->id < MC_CUDA_MAX_PEERS;
+}
 
 static inline mc_cuda_binding mc_cuda_bind_device(const mc_cuda_device* device) {
   return mc_cuda_bind(device->context, true);
@@ -52,20 +60,6 @@ CUresult mc_cuda_start_fill(const megcoreBackendFill_t* fill, CUstream stream);
 /* pages.c */
 size_t mc_cuda_page_size(CUdevice id);
 CUmemAllocationProp mc_cuda_memory_of(CUdevice id);
-/* Opens whole mappings to the device and its peers, and counts them as committed, so that a later
- * peer gets them too. Needs the device's context. */
-CUresult mc_cuda_publish_pages(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size,
-                               unsigned access);
-/* Before they are unmapped. */
-void mc_cuda_retract_pages(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size);
-/* Lets `accessor` reach the pages that are committed now. Needs pages_lock. */
-CUresult mc_cuda_share_pages(mc_cuda_device* device, CUdevice accessor);
-
-/* peers.c */
-enum { MC_CUDA_MAX_PEERS = 64 };
-/* The devices that may reach this one's memory, one bit for each. */
-uint64_t mc_cuda_accessors(const mc_cuda_device* device);
-void mc_cuda_forget_peers(const mc_cuda_device* device);
 
 /* Each fills in the slots of one file. */
 void mc_cuda_memory_slots(megcoreBackend_t* table);

@@ -1,6 +1,6 @@
 /* Physical memory that users map, and sharing it as a file descriptor. cuIpcGetMemHandle is not
  * used: with it, the importer's memory dies with the exporter's. */
-#include "devices/cuda/device.h"
+#include "devices/cuda/access.h"
 
 /* The driver's handle stands in the place of a pointer. */
 static CUmemGenericAllocationHandle handle_of(const void* physical) {

@@ -9,6 +9,7 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 #include <vector>
 
 #include "tests/runtimes/cuda/api.h"
@@ -173,6 +174,9 @@ struct Pages {
   }
 
   megcoreNativeMemory_t at(size_t index) const { return {base, index * page}; }
+  CUdeviceptr address(size_t index) const {
+    return reinterpret_cast<uintptr_t>(base) + index * page;
+  }
   megcoreStatus_t commit(size_t first, size_t count) const {
     return table->commit(device, at(first), count * page);
   }
@@ -243,6 +247,72 @@ TEST(CudaPages, APeerReachesOldAndNewPagesUntilItCloses) {
     }
     EXPECT_OK(owner.commit(2, 1));
     owner.decommit(0, 4);
+  });
+}
+
+TEST(CudaPages, ANewPeerMayNotWriteToReadOnlyOnes) {
+  inChild([] {
+    const Pages owner(0);
+    const Pages peer(1);
+    const megcoreMemoryOptions_t options{sizeof options};
+    void* physical = nullptr;
+    EXPECT_OK(owner.commit(0, 1));
+    EXPECT_OK(owner.table->createPhysical(owner.device, owner.page, &options, &physical));
+    EXPECT_OK(owner.table->map(owner.device, owner.at(1), owner.page, physical));
+    owner.fill(0, 2, 5);
+    EXPECT_OK(owner.table->protect(owner.device, owner.at(1), owner.page, 0));
+    EXPECT_OK(owner.table->enablePeer(peer.device, owner.device));
+    EXPECT_TRUE(standin::mayWrite(1, owner.address(0)));
+    EXPECT_FALSE(standin::mayWrite(1, owner.address(1)));
+    EXPECT_EQ(peer.read(owner.at(1)), 5);
+    owner.table->unmap(owner.device, owner.at(1), owner.page, physical);
+    owner.table->destroyPhysical(owner.device, physical, owner.page);
+    owner.decommit(0, 1);
+  });
+}
+
+// Runs `meanwhile` while the driver holds up the first grant of `slow`.
+template <typename Slow, typename Meanwhile>
+void duringAGrant(const Slow& slow, const Meanwhile& meanwhile) {
+  standin::hold("cuMemSetAccess");
+  std::thread thread(slow);
+  standin::awaitHeld("cuMemSetAccess");
+  meanwhile();
+  standin::resume("cuMemSetAccess");
+  thread.join();
+}
+
+TEST(CudaPages, ACommitAndANewPeerNeitherWaitForNorMissEachOther) {
+  for (const bool commitIsSlow : {true, false}) {
+    inChild([&] {
+      const Pages owner(0);
+      const Pages peer(1);
+      EXPECT_OK(owner.commit(3, 1));
+      const auto commit = [&] { EXPECT_OK(owner.commit(0, 1)); };
+      const auto admit = [&] { EXPECT_OK(owner.table->enablePeer(peer.device, owner.device)); };
+      commitIsSlow ? duringAGrant(commit, admit) : duringAGrant(admit, commit);
+      for (const size_t index : {0, 3}) {
+        EXPECT_TRUE(standin::mayWrite(1, owner.address(index))) << index;
+        owner.decommit(index, 1);
+      }
+    });
+  }
+}
+
+TEST(CudaPages, StayMappedWhileANewPeerIsGrantedThem) {
+  inChild([] {
+    const Pages owner(0);
+    const Pages peer(1);
+    EXPECT_OK(owner.commit(0, 2));
+    std::thread remover;
+    duringAGrant([&] { EXPECT_OK(owner.table->enablePeer(peer.device, owner.device)); },
+                 [&] {
+                   remover = std::thread([&] { owner.decommit(0, 2); });
+                   // Gives it the chance to go wrong.
+                   std::this_thread::sleep_for(std::chrono::milliseconds(20));
+                   EXPECT_EQ(standin::calls("cuMemUnmap"), 0U);
+                 });
+    remover.join();
   });
 }
 

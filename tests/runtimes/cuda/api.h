@@ -53,6 +53,8 @@ size_t calls(const std::string& symbol = "");
 size_t contextStarts(CUdevice device);
 bool contextIsActive(CUdevice device);
 size_t usedBytes(CUdevice device);
+// About the mapping that starts at the address.
+bool mayWrite(CUdevice device, CUdeviceptr mapping);
 
 // Lets `skip` calls of the symbol through, and fails the next.
 void failCall(const std::string& symbol, CUresult code, size_t skip = 0);

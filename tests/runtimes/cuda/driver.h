@@ -67,6 +67,7 @@ struct Mapping {
   mc_engine_physical* content;
   size_t size;
   unsigned access;  // a bit for each device
+  unsigned writers;
 };
 
 struct Driver {

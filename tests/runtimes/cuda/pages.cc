@@ -50,6 +50,11 @@ bool isGranted(CUdevice device, CUdeviceptr address, size_t size) {
   return true;
 }
 
+bool mayWrite(CUdevice device, CUdeviceptr mapping) {
+  const std::lock_guard<std::mutex> lock(driver().lock);
+  return ((driver().mappings.at(mapping).writers >> device) & 1) != 0;
+}
+
 std::string dropPages(CUcontext context) {
   Driver& state = driver();
   std::string found;
@@ -167,7 +172,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
   if (mc_engine_map(found->second.content, pointer(address)) != MC_ENGINE_OK) {
     return call.violation(CUDA_ERROR_INVALID_VALUE, "not free pages of a reservation");
   }
-  driver().mappings[address] = {found->second.content, size, 0};
+  driver().mappings[address] = {found->second.content, size, 0, 0};
   return CUDA_SUCCESS;
 }
 
@@ -200,11 +205,15 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*
     if (!driver().primaries[grant->location.id].active) {
       return call.violation(CUDA_ERROR_INVALID_DEVICE, "a grant to a device that is not in use");
     }
-    for (Mapping* mapping : found) mapping->access |= 1U << grant->location.id;
+    const unsigned bit = 1U << grant->location.id;
+    const bool writes = grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    for (Mapping* mapping : found) {
+      mapping->access |= bit;
+      mapping->writers = writes ? mapping->writers | bit : mapping->writers & ~bit;
+    }
     // Only the owner's writes are held to it.
     if (grant->location.id == mc_engine_lookup(driver().engine, pointer(address), 1).device) {
-      mc_engine_protect(driver().engine, pointer(address), size,
-                        grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+      mc_engine_protect(driver().engine, pointer(address), size, writes);
     }
   }
   return CUDA_SUCCESS;
