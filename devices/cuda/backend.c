@@ -103,7 +103,9 @@ static void survey(mc_cuda_device* device) {
       attribute(device->id, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED) != 0;
   look_for_aliases();
   if (attribute(device->id, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0) {
-    device->page_size = mc_cuda_page_size(device->id);
+    device->has_rdma_pages =
+        attribute(device->id, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0;
+    device->page_size = mc_cuda_page_size(device);
   }
 }
 

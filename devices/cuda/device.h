@@ -36,6 +36,7 @@ typedef struct {
   CUfunction kernels[MC_CUDA_KERNELS];
 
   size_t page_size; /* 0 without virtual memory management */
+  bool has_rdma_pages;
   pthread_mutex_t pages_lock;
   pthread_cond_t grant_done;
   mc_cuda_reservation* reservations;
@@ -58,8 +59,10 @@ static inline CUresult mc_cuda_start_copy(const megcoreBackendCopy_t* copy, CUst
 CUresult mc_cuda_start_fill(const megcoreBackendFill_t* fill, CUstream stream);
 
 /* pages.c */
-size_t mc_cuda_page_size(CUdevice id);
-CUmemAllocationProp mc_cuda_memory_of(CUdevice id);
+size_t mc_cuda_page_size(const mc_cuda_device* device);
+/* `handle_types` are those that it can be exported as. Needs the device's context. */
+CUresult mc_cuda_create_memory(const mc_cuda_device* device, size_t size, unsigned handle_types,
+                               CUmemGenericAllocationHandle* handle);
 
 /* Each fills in the slots of one file. */
 void mc_cuda_memory_slots(megcoreBackend_t* table);

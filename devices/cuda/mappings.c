@@ -10,13 +10,12 @@ static CUmemGenericAllocationHandle handle_of(const void* physical) {
 static megcoreStatus_t create_physical(void* opened, size_t size,
                                        const megcoreMemoryOptions_t* options, void** physical) {
   const mc_cuda_device* device = opened;
-  CUmemAllocationProp memory = mc_cuda_memory_of(device->id);
-  if (options->flags & megcoreMemoryShareable) {
-    memory.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-  }
+  const unsigned handle_types =
+      (options->flags & megcoreMemoryShareable) != 0 ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
   CUmemGenericAllocationHandle handle = 0;
   CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuMemCreate(&handle, size, &memory, 0));
+  MC_CUDA_IN(code, mc_cuda_bind_device(device),
+             mc_cuda_create_memory(device, size, handle_types, &handle));
   *physical = mc_cuda_pointer(handle);
   return mc_cuda_check_feature(code, "cuMemCreate");
 }

@@ -2,13 +2,28 @@
  * core may decommit any run of pages, so each page is a mapping of its own. */
 #include "devices/cuda/access.h"
 
-CUmemAllocationProp mc_cuda_memory_of(CUdevice id) {
+/* Unlike memory from cuMemAlloc, pages can be registered with a network card only if they ask. */
+static CUmemAllocationProp memory_of(const mc_cuda_device* device) {
   return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                               .location = {CU_MEM_LOCATION_TYPE_DEVICE, id}};
+                               .location = {CU_MEM_LOCATION_TYPE_DEVICE, device->id},
+                               .allocFlags.gpuDirectRDMACapable = device->has_rdma_pages};
 }
 
-size_t mc_cuda_page_size(CUdevice id) {
-  const CUmemAllocationProp memory = mc_cuda_memory_of(id);
+CUresult mc_cuda_create_memory(const mc_cuda_device* device, size_t size, unsigned handle_types,
+                               CUmemGenericAllocationHandle* handle) {
+  CUmemAllocationProp memory = memory_of(device);
+  memory.requestedHandleTypes = handle_types;
+  const CUresult code = mc_cu.cuMemCreate(handle, size, &memory, 0);
+  if (code == CUDA_SUCCESS || code == CUDA_ERROR_OUT_OF_MEMORY || !device->has_rdma_pages) {
+    return code;
+  }
+  /* The flag alone may be what was refused, and most programs have no need of it. */
+  memory.allocFlags.gpuDirectRDMACapable = 0;
+  return mc_cu.cuMemCreate(handle, size, &memory, 0);
+}
+
+size_t mc_cuda_page_size(const mc_cuda_device* device) {
+  const CUmemAllocationProp memory = memory_of(device);
   size_t size = 0;
   const CUresult code =
       mc_cu.cuMemGetAllocationGranularity(&size, &memory, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
@@ -39,9 +54,8 @@ static void unreserve(void* device, void* base, size_t size) {
 }
 
 static CUresult map_page(const mc_cuda_device* device, CUdeviceptr address) {
-  const CUmemAllocationProp memory = mc_cuda_memory_of(device->id);
   CUmemGenericAllocationHandle handle = 0;
-  CUresult code = mc_cu.cuMemCreate(&handle, device->page_size, &memory, 0);
+  CUresult code = mc_cuda_create_memory(device, device->page_size, 0, &handle);
   if (code != CUDA_SUCCESS) return code;
   code = mc_cu.cuMemMap(address, device->page_size, 0, handle, 0);
   /* From here on the mapping alone keeps the memory. */

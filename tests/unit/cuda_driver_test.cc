@@ -316,6 +316,34 @@ TEST(CudaPages, StayMappedWhileANewPeerIsGrantedThem) {
   });
 }
 
+TEST(CudaPages, ServeRdmaWhereTheDeviceAllows) {
+  for (const int ordinal : {0, 6}) {
+    inChild([&] {
+      const Pages gpu(ordinal);
+      const megcoreMemoryOptions_t options{sizeof options};
+      void* physical = nullptr;
+      EXPECT_OK(gpu.commit(0, 1));
+      EXPECT_OK(gpu.table->createPhysical(gpu.device, gpu.page, &options, &physical));
+      EXPECT_OK(gpu.table->map(gpu.device, gpu.at(1), gpu.page, physical));
+      EXPECT_EQ(standin::servesRdma(gpu.address(0)), ordinal == 0);
+      EXPECT_EQ(standin::servesRdma(gpu.address(1)), ordinal == 0);
+      gpu.table->unmap(gpu.device, gpu.at(1), gpu.page, physical);
+      gpu.table->destroyPhysical(gpu.device, physical, gpu.page);
+      gpu.decommit(0, 1);
+    });
+  }
+}
+
+TEST(CudaPages, DoWithoutRdmaIfTheDriverRefusesIt) {
+  inChild([] {
+    const Pages gpu(0);
+    standin::failCall("cuMemCreate", CUDA_ERROR_INVALID_DEVICE);
+    EXPECT_OK(gpu.commit(0, 1));
+    EXPECT_FALSE(standin::servesRdma(gpu.address(0)));
+    gpu.decommit(0, 1);
+  });
+}
+
 TEST(CudaPages, AreMissingWhereTheDeviceLacksThem) {
   inChild([] {
     const Pages pages(7);

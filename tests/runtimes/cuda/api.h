@@ -8,9 +8,9 @@
 // Misuse and leaks are violations. One that no test has taken makes the process exit with 1.
 //
 // There are 8 devices of 16 GiB, subject to CUDA_VISIBLE_DEVICES. Physical devices 2n and 2n + 1
-// are peers, device 5 cannot register read-only pages, device 6 cannot export memory, and device 7
-// has no virtual memory management, value waits or stream priorities. The others have priorities 0
-// to -5, which change no order.
+// are peers, device 5 cannot register read-only pages, device 6 can neither export pages nor offer
+// them for RDMA, and device 7 has no virtual memory management, value waits or stream priorities.
+// The others have priorities 0 to -5, which change no order.
 //
 // CUDA_STANDIN_VERSION sets the version, and CUDA_STANDIN_REFUSE names a symbol whose calls all
 // fail. With CUDA_STANDIN_ALIASES, the last device cannot use the host's address of registered
@@ -55,6 +55,7 @@ bool contextIsActive(CUdevice device);
 size_t usedBytes(CUdevice device);
 // About the mapping that starts at the address.
 bool mayWrite(CUdevice device, CUdeviceptr mapping);
+bool servesRdma(CUdeviceptr mapping);
 
 // Lets `skip` calls of the symbol through, and fails the next.
 void failCall(const std::string& symbol, CUresult code, size_t skip = 0);

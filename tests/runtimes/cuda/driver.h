@@ -61,6 +61,7 @@ struct Physical {
   size_t size;
   mc_engine_physical* content;
   bool shareable;
+  bool rdma = false;
 };
 
 struct Mapping {
@@ -68,6 +69,7 @@ struct Mapping {
   size_t size;
   unsigned access;  // a bit for each device
   unsigned writers;
+  bool rdma;
 };
 
 struct Driver {

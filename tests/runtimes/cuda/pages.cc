@@ -13,7 +13,9 @@ bool checkMemory(Call& call, const CUmemAllocationProp* memory) {
   if (!call.device(memory->location.id)) return false;
   if (memory->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
       memory->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-      driver().visible[memory->location.id] == 7) {
+      driver().visible[memory->location.id] == 7 ||
+      (driver().visible[memory->location.id] == 6 &&
+       memory->allocFlags.gpuDirectRDMACapable != 0)) {
     call.result = call.violation(CUDA_ERROR_NOT_SUPPORTED, "no such memory on this device");
   }
   return static_cast<bool>(call);
@@ -53,6 +55,11 @@ bool isGranted(CUdevice device, CUdeviceptr address, size_t size) {
 bool mayWrite(CUdevice device, CUdeviceptr mapping) {
   const std::lock_guard<std::mutex> lock(driver().lock);
   return ((driver().mappings.at(mapping).writers >> device) & 1) != 0;
+}
+
+bool servesRdma(CUdeviceptr mapping) {
+  const std::lock_guard<std::mutex> lock(driver().lock);
+  return driver().mappings.at(mapping).rdma;
 }
 
 std::string dropPages(CUcontext context) {
@@ -120,7 +127,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
   mc_engine_physical* content = nullptr;
   const int result =
       mc_engine_physical_create(driver().engine, memory->location.id, size, &content);
-  return addHandle(result, content, shareable, handle);
+  const CUresult code = addHandle(result, content, shareable, handle);
+  if (code == CUDA_SUCCESS)
+    driver().physical[*handle].rdma = memory->allocFlags.gpuDirectRDMACapable != 0;
+  return code;
 }
 
 CUresult cuMemExportToShareableHandle(void* descriptor, CUmemGenericAllocationHandle handle,
@@ -172,7 +182,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
   if (mc_engine_map(found->second.content, pointer(address)) != MC_ENGINE_OK) {
     return call.violation(CUDA_ERROR_INVALID_VALUE, "not free pages of a reservation");
   }
-  driver().mappings[address] = {found->second.content, size, 0, 0};
+  driver().mappings[address] = {found->second.content, size, 0, 0, found->second.rdma};
   return CUDA_SUCCESS;
 }
 
