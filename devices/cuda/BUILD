@@ -5,6 +5,10 @@ package(default_visibility = ["//tests:__subpackages__"])
 mc_c_library(
     name = "declarations",
     hdrs = ["declarations.h"],
+    visibility = [
+        "//tests:__subpackages__",
+        "//tools/gpu:__pkg__",
+    ],
 )
 
 mc_c_library(

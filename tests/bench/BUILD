@@ -21,6 +21,7 @@ mc_benchmark(
         "opencl_bench.cc",
     ],
     data = ["//devices/opencl:libmegcore_opencl.so"],
+    visibility = ["//tools/gpu:__pkg__"],
     deps = [
         "//megcore",
         "//third_party:opencl",

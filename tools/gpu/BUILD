@@ -1,13 +1,35 @@
 load("@rules_shell//shell:sh_binary.bzl", "sh_binary")
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
+load("//tools/bazel:defs.bzl", "mc_c_binary")
+
+mc_c_binary(
+    name = "fault_check",
+    srcs = ["fault_check.c"],
+    linkopts = ["-ldl"],
+    tags = ["native-only"],
+    deps = [
+        "//devices/cuda:declarations",
+        "//megcore",
+    ],
+)
 
 # run.sh runs every program here whose name ends in _bench.
 PROGRAMS = [
+    ":fault_check",
+    "//devices/opencl:libmegcore_opencl.so",
     "//tests/bench:cuda_bench",
+    "//tests/bench:opencl_bench",
     "//tests/conformance:megcore-conformance",
+    "//tools/megcore",
 ]
 
-FILES = ["run.sh"] + PROGRAMS
+FILES = [
+    "needs.py",
+    "python_check.py",
+    "run.sh",
+    "steps.sh",
+    "torch_check.py",
+] + PROGRAMS
 
 ARGUMENTS = ["'%s'" % " ".join(["$(rootpath %s)" % file for file in FILES])]
 
@@ -22,7 +44,7 @@ sh_binary(
 
 sh_test(
     name = "run_test",
-    size = "small",
+    size = "medium",
     srcs = ["run_test.sh"],
     args = ARGUMENTS,
     data = FILES + [

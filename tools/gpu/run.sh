@@ -1,36 +1,106 @@
 #!/bin/bash
-# Runs the conformance suite on a GPU, then the benchmarks beside the raw driver.
-#   run.sh [DEVICE [CONFORMANCE_FLAG...]]        DEVICE is cuda:0 by default
-# Exits with 0 if all is well, 1 if a test or a program failed, and 3 if only targets were missed.
+# Checks megcore on a machine with a GPU, the most valuable checks first, and leaves one report.
 set -uo pipefail
 
-here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-device=${1:-cuda:0}
-export LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+usage() {
+  cat <<'END'
+Usage: run.sh [OPTION]... [DEVICE [CONFORMANCE_FLAG]...]
+DEVICE is cuda:0 by default. PYTHON names the interpreter, if that is not python3.
 
-echo "== Conformance on $device, driver ${MEGCORE_CUDA_LIBRARY:-libcuda.so.1}"
-# A test that deadlocks on a real driver should end the run, not hold the machine.
-timeout 1800 "$here/megcore-conformance" "${@:2}" "$device"
-status=$?
-if ((status != 0)); then
-  echo "== Conformance failed (exit status $status), so nothing was timed"
-  exit 1
-fi
+  --report=FILE     where the report goes (default megcore-gpu-report.txt)
+  --seconds=N       for the whole run (default 570)
+  --step-seconds=N  for each step, in place of its own limit
+  --only=REGEX      run only the steps whose names match
+  --opencl=SPEC     the OpenCL device (default opencl:0)
+  --managed         test managed memory too, which can hang a GPU that others share
 
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
-for benchmark in "$here"/*_bench; do
-  echo "== ${benchmark##*/}"
-  if ! "$benchmark" --benchmark_color=false "$device" | tee -a "$log"; then
-    echo "== ${benchmark##*/} failed"
-    exit 1
-  fi
+Exit status: 1 if a step failed or hung, else 4 if one is unfinished or none ran, else 3 if a
+target was missed, else 0. A mistake in the options gives 2.
+END
+}
+
+refuse() {
+  echo "run.sh: $1" >&2
+  exit 2
+}
+
+report=megcore-gpu-report.txt seconds=570 step_seconds='' only=. opencl=opencl:0 managed=false
+while (($# > 0)); do
+  case $1 in
+    --report=?*) report=${1#*=} ;;
+    --seconds=?*) seconds=${1#*=} ;;
+    --step-seconds=?*) step_seconds=${1#*=} ;;
+    --only=?*) only=${1#*=} ;;
+    --opencl=?*) opencl=${1#*=} ;;
+    --managed) managed=true ;;
+    --help) usage && exit ;;
+    -*) refuse "unknown option $1; --help lists the options" ;;
+    *) break ;;
+  esac
+  shift
 done
+device=${1:-cuda:0}
+for number in "$seconds" "${step_seconds:-1}"; do
+  [[ $number =~ ^[1-9][0-9]{0,5}$ ]] || refuse "$number is not a number of seconds from 1 to 999999"
+done
+: >"$report" || refuse "cannot write the report; choose another place with --report"
 
-echo "== Targets"
-sed -nE 's/^([^ /]+(\/[a-z0-9_]+)?)\/real_time .* target (met|missed): (.*)/\3\t\1\t\4/p' "$log"
-met=$(grep -c 'target met: ' "$log")
-missed=$(grep -c 'target missed: ' "$log")
-echo "== Conformance passed; $met targets met, $missed missed"
-((met + missed > 0)) || exit 1
-((missed == 0)) || exit 3
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=tools/gpu/steps.sh
+source "$here/steps.sh"
+
+# Only our programs get the packed libraries: PyTorch may need a newer libstdc++.
+ours=(env "LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")
+plugin=MEGCORE_PLUGINS=$here/libmegcore_opencl.so
+python=${PYTHON:-python3}
+
+suite=("$here/megcore-conformance")
+$managed || if timeout -s KILL 10 "${ours[@]}" "${suite[0]}" --help 2>&1 | grep -e --no-managed >/dev/null; then suite+=(--no-managed); else suite+=('--gtest_filter=-AllocationOptions.*'); fi
+# A test that hangs must leave time for the others.
+quick_suite=("${suite[@]}" --quick --timeout=20 "${@:2}")
+full_suite=("${suite[@]}" --timeout=60 "${@:2}")
+
+# python_step NAME SECONDS MODULES ARGUMENT...
+python_step() {
+  if [[ ! -d $here/python/megcore ]]; then
+    skip "$1" "the Python package was not packed"
+  elif ! command -v "$python" >/dev/null; then
+    skip "$1" "there is no $python"
+  else
+    step "$1" "$2" env "PYTHONPATH=$here/python${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1 \
+      PYTHONDONTWRITEBYTECODE=1 "$python" "$here/needs.py" "${@:3}"
+  fi
+}
+
+opencl_steps() {
+  # Containers often have NVIDIA's OpenCL library without the file that announces it.
+  if [[ ! -v OCL_ICD_VENDORS ]] && ! grep -qs nvidia /etc/OpenCL/vendors/*.icd &&
+    [[ $(PATH=$PATH:/sbin ldconfig -p 2>&1) == *libnvidia-opencl.so.1* ]]; then
+    export OCL_ICD_VENDORS=libnvidia-opencl.so.1
+  fi
+  # `megcore info` exits with 1 for a device that is absent.
+  step opencl-info 15 "${ours[@]}" "$plugin" bash -c "\"\$@\" || exit \$((\$? == 1 ? $SKIPPED : \$?))" \
+    - "$here/megcore" info "$opencl"
+  if [[ ${verdicts["opencl-info"]:-} == skipped ]]; then
+    skip opencl-quick "there is no $opencl"
+    skip opencl_bench "there is no $opencl"
+    return
+  fi
+  step opencl-quick 60 "${ours[@]}" "$plugin" "${quick_suite[@]}" "$opencl"
+  step opencl_bench 35 "${ours[@]}" "$plugin" "$here/opencl_bench" --benchmark_color=false "$opencl"
+}
+
+step machine 10 bash -c 'date -u; uname -srm; env | grep -E "^(MEGCORE|CUDA)_"; nvidia-smi; true'
+step cuda-info 20 "${ours[@]}" "$here/megcore" info "$device"
+step cuda-quick 120 "${ours[@]}" "${quick_suite[@]}" "$device"
+for benchmark in "$here"/*_bench; do
+  [[ $benchmark == */opencl_bench ]] && continue
+  step "${benchmark##*/}" 60 "${ours[@]}" "$benchmark" --benchmark_color=false "$device"
+done
+python_step python 20 numpy "$here/python_check.py" "$device"
+python_step pytorch 100 torch "$here/torch_check.py" "$device"
+step cuda-fault 20 "${ours[@]}" "$here/fault_check" "$device"
+opencl_steps
+step cuda-full 180 "${ours[@]}" "${full_suite[@]}" "$device"
+MEGCORE_LOG=off python_step frameworks 150 numpy,torch -m unittest -v package_test torch_test
+finish

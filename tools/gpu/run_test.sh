@@ -5,38 +5,103 @@ set -euo pipefail
 
 folder="$TEST_TMPDIR/a folder"
 output=$TEST_TMPDIR/output
+report="$TEST_TMPDIR/a report"
 tools/gpu/pack.sh "$1" "$folder"
 export MEGCORE_CUDA_LIBRARY=$PWD/tests/runtimes/cuda/libcuda_standin.so
 export BENCHMARK_MIN_TIME=0.001 BENCHMARK_FILTER='Call|within|Transpose/1024'
+mkdir "$TEST_TMPDIR/no vendors"
+export OCL_ICD_VENDORS="$TEST_TMPDIR/no vendors"
 unset XML_OUTPUT_FILE
 cd /
 
-# expect STATUS_PATTERN TEXT_PATTERN
-expect() {
-  local status=0
-  "$folder/run.sh" cuda:1 --quick --gtest_filter='*Copy*' >"$output" 2>&1 || status=$?
-  if [[ ! $status =~ $1 ]] || ! grep -Eq "$2" "$output"; then
-    cat "$output"
-    echo "expected status $1 and '$2', got status $status"
-    exit 1
-  fi
+die() {
+  cat "$output" "$report"
+  echo "$1"
+  exit 1
 }
 
-expect '^[03]$' '^(met|missed).Bandwidth/within.at least 0.98'
-[[ $(grep -Ec '^(met|missed)' "$output") -eq 6 ]]
+# run STATUS_PATTERN OPTION...
+run() {
+  local status=0
+  "$folder/run.sh" --report="$report" "${@:2}" cuda:1 --quick --gtest_filter='Copy.*' \
+    >"$output" 2>&1 || status=$?
+  [[ $status =~ ^$1$ ]] || die "expected status $1, got $status"
+}
 
-MEGCORE_CUDA_LIBRARY=$TEST_TMPDIR/absent.so expect '^1$' 'Conformance failed'
+reports() {
+  local pattern
+  for pattern; do grep -Eq -e "$pattern" "$report" || die "the report lacks '$pattern'"; done
+}
+
+omits() {
+  ! grep -Eq -e "$1" "$report" || die "the report has '$1'"
+}
+
+# fake PROGRAM SCRIPT
+fake() {
+  printf '#!/bin/bash\n%s\n' "$2" >"$folder/$1"
+  chmod +x "$folder/$1"
+}
+
+run '[03]' --step-seconds=200
+reports '^passed +cuda-'{info,quick,fault,full} '^skipped +'{python,pytorch,opencl-quick} \
+  '^(met|missed).Bandwidth/within.at least 0.98' 'Stand-in GPU 1'
+[[ $(grep -Ec '^(met|missed)' "$report") -eq 6 ]] || die "expected six targets"
+
+MEGCORE_CUDA_LIBRARY=$TEST_TMPDIR/absent.so run 1
+reports '^FAILED +cuda'{-quick,_bench,-full} 'cannot load the NVIDIA driver'
 
 # A leak that no test notices still fails the suite.
-CUDA_STANDIN_REFUSE=cuStreamDestroy_v2 MEGCORE_LOG=off expect '^1$' 'ends with a leak: a stream'
-grep -q 'PASSED' "$output"
-if grep 'FAILED' "$output"; then exit 1; fi
+CUDA_STANDIN_REFUSE=cuStreamDestroy_v2 MEGCORE_LOG=off run 1 --only=cuda-quick
+reports '^FAILED +cuda-quick' 'ends with a leak: a stream'
 
-# A benchmark whose verdict is known.
-rm "$folder"/*_bench
+rm "$folder"/cuda_bench
 for verdict in met:0 missed:3; do
-  printf '#!/bin/sh\necho "Row/real_time 1 ns target %s: a goal"\n' "${verdict%:*}" \
-    >"$folder/fixed_bench"
-  chmod +x "$folder/fixed_bench"
-  expect "^${verdict#*:}\$" "^${verdict%:*}.Row.a goal"
+  fake fixed_bench "echo 'Row/real_time 1 ns target ${verdict%:*}: a goal'"
+  run "${verdict#*:}" --only=fixed
+  reports "^${verdict%:*}.Row.a goal"
 done
+
+# The suite's arguments, and whether it is asked for managed memory.
+fake megcore-conformance 'echo "knows --no-managed"; echo "given $*"'
+run 0 --only=cuda-quick
+reports '^given --no-managed .*--gtest_filter=Copy.* cuda:1$'
+run 0 --only=cuda-quick --managed
+omits '^given .*managed'
+
+# The run goes on past a failure, a crash, a driver that hangs, and a step that will not be stopped
+# and has a child. The lock is free only once that child is dead too.
+fake a_bench 'echo "[  FAILED  ] Some.Test (1 ms)"; exit 1'
+fake b_bench 'kill -SEGV $$'
+fake c_bench "trap '' TERM; echo last words; flock '$TEST_TMPDIR/lock' sleep 1000"
+CUDA_STANDIN_HANG=cuLaunchKernel run 1 --step-seconds=5 --only='^[abc]_bench|cuda-f'
+reports '^FAILED +a_bench' '^a_bench.Some.Test$' '^FAILED +b_bench +exit status 139' \
+  '^HUNG +c_bench' '^last words' '^HUNG +cuda-fault' '^passed +cuda-full'
+flock "$TEST_TMPDIR/lock" true
+
+run 4 --seconds=4 --only='c_bench|cuda-full'
+reports '^unfinished +c_bench' '^unfinished +cuda-full +no time was left'
+
+# A run that is told to end leaves its report too.
+fake d_bench "echo begun; touch '$TEST_TMPDIR/begun'; sleep 1000"
+"$folder/run.sh" --report="$report" --only='cuda-quick|d_bench' >"$output" 2>&1 &
+until [[ -e $TEST_TMPDIR/begun ]]; do sleep 0.1; done
+kill $!
+wait $! && die "an interrupted run succeeded"
+reports '^passed +cuda-quick' '^unfinished +d_bench +interrupted' '^begun'
+
+# OpenCL and Python, where they are found. Python must not get the packed libraries.
+mkdir -p "$folder/python/megcore"
+fake megcore 'echo a device'
+# shellcheck disable=SC2016 # The fakes expand these.
+{
+  fake opencl_bench 'echo "timing $2 with $MEGCORE_PLUGINS"'
+  fake interpreter 'echo "python ${3##*/} $4 [${LD_LIBRARY_PATH:-}]"; [[ $2 == numpy ]] || exit 77'
+}
+PYTHON=$folder/interpreter LD_LIBRARY_PATH='' run 0 --only='opencl|py' --opencl=opencl:2
+reports '^passed +'{opencl-quick,opencl_bench,python} '^given .* opencl:2$' '^skipped +pytorch' \
+  '^timing opencl:2 with .*/libmegcore_opencl.so' '^python python_check.py cuda:1 \[\]'
+
+run 4 --only=nothing
+run 2 --seconds=soon
+run 2 --nonsense

@@ -12,9 +12,10 @@
 // them for RDMA, and device 7 has no virtual memory management, value waits or stream priorities.
 // The others have priorities 0 to -5, which change no order.
 //
-// CUDA_STANDIN_VERSION sets the version, and CUDA_STANDIN_REFUSE names a symbol whose calls all
-// fail. With CUDA_STANDIN_ALIASES, the last device cannot use the host's address of registered
-// memory, so batches, value operations and kernels need another on every device.
+// CUDA_STANDIN_VERSION sets the version. CUDA_STANDIN_REFUSE names a symbol whose calls all fail,
+// and CUDA_STANDIN_HANG one whose first call never returns. With CUDA_STANDIN_ALIASES, the last
+// device cannot use the host's address of registered memory, so batches, value operations and
+// kernels need another on every device.
 #ifndef MEGCORE_TESTS_RUNTIMES_CUDA_API_H_
 #define MEGCORE_TESTS_RUNTIMES_CUDA_API_H_
 

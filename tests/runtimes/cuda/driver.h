@@ -129,6 +129,7 @@ class Call {
 // Orders the next item of the stream as the legacy stream demands, and gives where to put it.
 mc_engine_stream* submitTo(CUstream stream);
 CUresult fromEngine(int result);
+CUresult submitFault(CUstream stream, CUresult code);
 
 // False, with the call failed, unless the context's device can use the range.
 bool reach(Call& call, CUdeviceptr address, size_t size, bool pageableWillDo);

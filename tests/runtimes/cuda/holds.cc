@@ -1,5 +1,6 @@
 // Holding up a chosen call, as a driver may with any.
 #include <condition_variable>
+#include <cstdlib>
 
 #include "tests/runtimes/cuda/driver.h"
 
@@ -13,7 +14,11 @@ struct Holds {
 };
 
 Holds& holds() {
-  static Holds* const all = new Holds;
+  static Holds* const all = [] {
+    auto* made = new Holds;
+    if (const char* symbol = getenv("CUDA_STANDIN_HANG")) made->reached[symbol] = false;
+    return made;
+  }();
   return *all;
 }
 

@@ -124,10 +124,14 @@ void capture(CUstream stream, bool capturing) {
   stream->capturing = capturing;
 }
 
+CUresult submitFault(CUstream stream, CUresult code) {
+  return fromEngine(mc_engine_enqueue_task(submitTo(stream), raiseFault,
+                                           new std::pair(stream->context, code), nullptr, 0));
+}
+
 void enqueueFault(CUstream stream, CUresult code) {
   const Call call(__func__, Call::kInit);
-  mc_engine_enqueue_task(submitTo(stream), raiseFault, new std::pair(stream->context, code),
-                         nullptr, 0);
+  submitFault(stream, code);
 }
 
 }  // namespace cuda_standin

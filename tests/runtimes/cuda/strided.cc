@@ -95,6 +95,9 @@ CUkern_st kernels[] = {{"mc_gather", sizeof(mc_kernel_job), launchStrided<gather
                        {"mc_reduce", sizeof(mc_range_job), launchReduce},
                        {"mc_prefetch", sizeof(mc_range_job), launchPrefetch}};
 
+// That of tools/gpu/fault_check.c.
+CUkern_st trap = {"mc_trap", 0, nullptr};
+
 // As late as a driver may: in cuFuncLoad, or else at the first launch in each context.
 void load(Call& call, CUfunction function) {
   if (call.context->loaded.insert(function).second) call.waitForDevice(call.context->device);
@@ -179,15 +182,16 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr* dsts, CUdeviceptr* srcs, size_t* siz
 }
 #endif
 
-// There is room for one library, which is never unloaded.
+// Libraries are never unloaded.
 CUresult cuLibraryLoadData(CUlibrary* library, const void* code, CUjit_option* /*options*/,
                            void** /*values*/, unsigned /*count*/,
                            CUlibraryOption* /*libraryOptions*/, void** /*libraryValues*/,
                            unsigned /*libraryCount*/) {
   const Call call(__func__, Call::kInit);
   if (!call) return call.result;
-  static auto* const loaded = new CUlib_st;
-  if (!loaded->ptx.empty()) return call.violation(CUDA_ERROR_NOT_SUPPORTED, "a second library");
+  static auto* const all = new std::map<std::string, CUlib_st>;
+  CUlib_st* loaded = &(*all)[static_cast<const char*>(code)];
+  if (!loaded->ptx.empty()) return call.violation(CUDA_ERROR_NOT_SUPPORTED, "loaded twice");
   loaded->ptx = static_cast<const char*>(code);
   if (loaded->ptx.rfind(".version 8.0\n", 0) != 0) {
     return call.violation(CUDA_ERROR_INVALID_VALUE, "not PTX that driver 12.0 takes");
@@ -199,6 +203,10 @@ CUresult cuLibraryLoadData(CUlibrary* library, const void* code, CUjit_option* /
 CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* name) {
   const Call call(__func__, Call::kInit);
   if (!call) return call.result;
+  if (strcmp(trap.name, name) == 0 && library->ptx.find("\ntrap;") != std::string::npos) {
+    *kernel = &trap;
+    return CUDA_SUCCESS;
+  }
   for (CUkern_st& known : kernels) {
     const std::string entry = std::string(".entry ") + name + "(\n.param .align 8 .b8 " + name +
                               "_param_0[" + std::to_string(known.argumentSize) + "]\n)";
@@ -216,6 +224,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY, un
   Call call(__func__, Call::kContext);
   CUstream stream = call.stream(handle);
   if (!call) return call.result;
+  if (function == reinterpret_cast<CUfunction>(&trap)) {
+    return submitFault(stream, CUDA_ERROR_LAUNCH_FAILED);
+  }
   if (blocks == 0 || threads != MC_KERNEL_THREADS || gridY * gridZ * blockY * blockZ != 1) {
     return call.violation(CUDA_ERROR_INVALID_VALUE, "a bad grid");
   }
