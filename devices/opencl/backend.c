@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "devices/opencl/device.h"
+#include "devices/opencl/kernels.h"
 
 /* A client's context, for the device that this thread is about to open. */
 static _Thread_local struct {
@@ -45,7 +45,7 @@ static megcoreStatus_t get_context(cl_device_id id, cl_context* context) {
 
 static void close_device(void* opened) {
   mc_cl_device* device = opened;
-  mc_cl_release_kernels(&device->kernels);
+  mc_cl_kernels_free(device->kernels);
   if (device->service != NULL) clReleaseCommandQueue(device->service);
   if (device->context != NULL) clReleaseContext(device->context);
   free(device);
@@ -62,7 +62,6 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
   mc_cl_device* device = calloc(1, sizeof *device);
   if (device == NULL) return mc_cl_no_host_memory();
   device->id = list.ids[ordinal];
-  pthread_mutex_init(&device->kernels.lock, NULL);
   status = get_context(device->id, &device->context);
   if (status == megcoreSuccess) {
     cl_int code = CL_SUCCESS;

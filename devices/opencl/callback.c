@@ -48,14 +48,18 @@ static void give(mc_cl_runner* runner, job* added) {
   pthread_mutex_unlock(&runner->lock);
 }
 
+static void free_job(job* done) {
+  if (done->gate != NULL) clReleaseEvent(done->gate);
+  free(done);
+}
+
 static void* run_jobs(void* argument) {
   mc_cl_runner* runner = argument;
   for (job* next = take(runner); next != NULL; next = take(runner)) {
     const cl_int failure = mc_cl_history_wait(runner->history, next->after);
     next->callback(next->user, mc_cl_history_check(failure));
     clSetUserEventStatus(next->gate, CL_COMPLETE);
-    clReleaseEvent(next->gate);
-    free(next);
+    free_job(next);
   }
   return NULL;
 }
@@ -111,10 +115,7 @@ static megcoreStatus_t hold_queue(const mc_cl_device* device, mc_cl_queue* queue
   if (code != CL_SUCCESS) return mc_cl_check(code, "clCreateUserEvent");
   cl_event barrier = NULL;
   code = clEnqueueBarrierWithWaitList(queue->native, 1, &added->gate, &barrier);
-  if (code != CL_SUCCESS) {
-    clReleaseEvent(added->gate);
-    return mc_cl_check(code, "clEnqueueBarrierWithWaitList");
-  }
+  if (code != CL_SUCCESS) return mc_cl_check(code, "clEnqueueBarrierWithWaitList");
   clRetainEvent(added->gate);
   mc_cl_history_add(queue->history, added->gate);
   mc_cl_history_add(queue->history, barrier);
@@ -132,12 +133,12 @@ megcoreStatus_t mc_cl_enqueue_callback(void* device, void* wrapped,
 
   if (queue->runner == NULL) status = start_runner(queue);
   if (queue->runner != NULL) status = hold_queue(device, queue, added);
-  if (queue->runner != NULL && status == megcoreSuccess) {
-    give(queue->runner, added);
-  } else {
-    free(added);
-  }
-  return mc_cl_queue_end(queue, status);
+  const bool is_held = queue->runner != NULL && status == megcoreSuccess;
+  /* Before any flush, which may wait until the gate is set. */
+  if (is_held) give(queue->runner, added);
+  mc_cl_queue_end(queue, status);
+  if (!is_held) free_job(added);
+  return status;
 }
 
 void mc_cl_callback_slots(megcoreBackend_t* table) {

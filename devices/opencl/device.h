@@ -2,30 +2,17 @@
 #ifndef MEGCORE_DEVICES_OPENCL_DEVICE_H_
 #define MEGCORE_DEVICES_OPENCL_DEVICE_H_
 
-#include <pthread.h>
 #include <stdbool.h>
 
 #include "devices/opencl/runtime.h"
 
-typedef struct {
-  cl_kernel native;
-  size_t group_size;
-} mc_cl_kernel;
-
-/* For strided copies. */
-typedef struct {
-  pthread_mutex_t lock;
-  bool tried; /* to build them */
-  cl_int result;
-  mc_cl_kernel gather;
-  mc_cl_kernel transpose;
-} mc_cl_kernels;
+typedef struct mc_cl_kernels mc_cl_kernels;
 
 typedef struct {
   cl_device_id id;
   cl_context context;
-  cl_command_queue service; /* for blocking calls, which must not wait for users' queues */
-  mc_cl_kernels kernels;
+  cl_command_queue service;        /* for blocking calls, which must not wait for users' queues */
+  _Atomic(mc_cl_kernels*) kernels; /* null until a strided copy needs them */
 } mc_cl_device;
 
 /* These put one command on `queue`, neither flushing nor waiting. */
@@ -36,8 +23,6 @@ megcoreStatus_t mc_cl_start_fill(cl_command_queue queue, const megcoreBackendFil
 
 /* Waits for a command, releases its event, and returns the command's own code. */
 cl_int mc_cl_finish(cl_event event);
-
-void mc_cl_release_kernels(mc_cl_kernels* kernels);
 
 /* Each fills in the slots of one file. */
 void mc_cl_memory_slots(megcoreBackend_t* table);

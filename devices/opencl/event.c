@@ -45,15 +45,19 @@ static megcoreStatus_t mark(mc_cl_queue* queue, event_record* event) {
   if (status != megcoreSuccess) return status;
   cl_event marker = NULL;
   const cl_int code = clEnqueueMarkerWithWaitList(queue->native, 0, NULL, &marker);
-  if (code == CL_SUCCESS) {
-    clRetainEvent(marker);
-    mc_cl_history_retain(queue->history);
-    forget(event);
-    event->marker = marker;
-    event->history = queue->history;
-    event->number = mc_cl_history_add(queue->history, marker);
+  if (code != CL_SUCCESS) {
+    return mc_cl_queue_end(queue, mc_cl_check(code, "clEnqueueMarkerWithWaitList"));
   }
-  return mc_cl_queue_end(queue, mc_cl_check(code, "clEnqueueMarkerWithWaitList"));
+  clRetainEvent(marker);
+  const uint64_t number = mc_cl_history_add(queue->history, marker);
+  mc_cl_queue_end(queue, megcoreSuccess);
+
+  mc_cl_history_retain(queue->history);
+  forget(event);
+  event->marker = marker;
+  event->history = queue->history;
+  event->number = number;
+  return megcoreSuccess;
 }
 
 static megcoreStatus_t record_event(void* device, void* wrapped, void* recorded) {

@@ -4,13 +4,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { FIRST_CAPACITY = 64 };
+enum { FIRST_CAPACITY = 64, RELEASED_AT_ONCE = 32 };
 
 struct mc_cl_history {
   atomic_size_t references;
-  pthread_mutex_t lock; /* never held during a wait */
-  cl_event* ring;       /* command n is at n % capacity, for ended < n <= last */
+  pthread_mutex_t turn; /* held for a submission, and needed by nobody who only waits or asks */
+  pthread_mutex_t lock; /* for the rest; inside `turn` */
+  cl_event* ring;       /* command n is at n % capacity, for released < n <= last */
   size_t capacity;      /* a power of two */
+  uint64_t released;
   uint64_t ended;
   uint64_t last;
   cl_int failure;
@@ -30,6 +32,7 @@ mc_cl_history* mc_cl_history_create(void) {
     return NULL;
   }
   atomic_init(&history->references, 1);
+  pthread_mutex_init(&history->turn, NULL);
   pthread_mutex_init(&history->lock, NULL);
   history->ring = ring;
   history->capacity = FIRST_CAPACITY;
@@ -43,7 +46,8 @@ void mc_cl_history_retain(mc_cl_history* history) {
 
 void mc_cl_history_release(mc_cl_history* history) {
   if (atomic_fetch_sub(&history->references, 1) != 1) return;
-  while (history->ended < history->last) clReleaseEvent(*slot(history, ++history->ended));
+  while (history->released < history->last) clReleaseEvent(*slot(history, ++history->released));
+  pthread_mutex_destroy(&history->turn);
   pthread_mutex_destroy(&history->lock);
   free(history->ring);
   free(history);
@@ -63,30 +67,44 @@ static cl_int state_of(cl_event event) {
   return code == CL_SUCCESS ? state : code;
 }
 
-static void drop_oldest(mc_cl_history* history, cl_int state) {
+static void end_oldest(mc_cl_history* history, cl_int state) {
   const uint64_t number = ++history->ended;
   if (state < 0) note_failure(history, number, state);
-  clReleaseEvent(*slot(history, number));
+}
+
+/* Unlocks, and releases the events of the commands that have ended: a release may wait. */
+static void unlock_and_tidy(mc_cl_history* history) {
+  for (;;) {
+    cl_event events[RELEASED_AT_ONCE];
+    size_t count = 0;
+    while (count < RELEASED_AT_ONCE && history->released < history->ended) {
+      events[count++] = *slot(history, ++history->released);
+    }
+    pthread_mutex_unlock(&history->lock);
+    for (size_t i = 0; i < count; ++i) clReleaseEvent(events[i]);
+    if (count < RELEASED_AT_ONCE) return;
+    pthread_mutex_lock(&history->lock);
+  }
 }
 
 static bool advance(mc_cl_history* history, uint64_t number) {
   while (history->ended < number) {
     const cl_int state = state_of(*slot(history, history->ended + 1));
     if (state > CL_COMPLETE) return false;
-    drop_oldest(history, state);
+    end_oldest(history, state);
   }
   return true;
 }
 
 static bool has_room(const mc_cl_history* history) {
-  return history->last - history->ended + MC_CL_SUBMISSION_EVENTS <= history->capacity;
+  return history->last - history->released + MC_CL_SUBMISSION_EVENTS <= history->capacity;
 }
 
 static bool grow(mc_cl_history* history) {
   const size_t capacity = history->capacity * 2;
   cl_event* ring = calloc(capacity, sizeof(cl_event));
   if (ring == NULL) return false;
-  for (uint64_t n = history->ended + 1; n <= history->last; ++n) {
+  for (uint64_t n = history->released + 1; n <= history->last; ++n) {
     ring[n & (capacity - 1)] = *slot(history, n);
   }
   free(history->ring);
@@ -95,24 +113,39 @@ static bool grow(mc_cl_history* history) {
   return true;
 }
 
-megcoreStatus_t mc_cl_history_begin(mc_cl_history* history) {
+/* False, and without the turn, if there is no room for a submission. */
+static bool take_turn(mc_cl_history* history, bool may_grow) {
+  pthread_mutex_lock(&history->turn);
   pthread_mutex_lock(&history->lock);
-  if (!has_room(history)) advance(history, history->last);
-  if (has_room(history) || grow(history)) return megcoreSuccess;
+  const bool fits = has_room(history) || (may_grow && grow(history));
   pthread_mutex_unlock(&history->lock);
-  return mc_cl_no_host_memory();
+  if (!fits) pthread_mutex_unlock(&history->turn);
+  return fits;
+}
+
+megcoreStatus_t mc_cl_history_begin(mc_cl_history* history) {
+  if (take_turn(history, false)) return megcoreSuccess;
+  pthread_mutex_lock(&history->lock);
+  advance(history, history->last);
+  unlock_and_tidy(history);
+  return take_turn(history, true) ? megcoreSuccess : mc_cl_no_host_memory();
 }
 
 uint64_t mc_cl_history_add(mc_cl_history* history, cl_event event) {
-  *slot(history, ++history->last) = event;
-  return history->last;
-}
-
-void mc_cl_history_fail(mc_cl_history* history, cl_int code) {
-  note_failure(history, history->last + 1, code);
+  pthread_mutex_lock(&history->lock);
+  const uint64_t number = ++history->last;
+  *slot(history, number) = event;
+  pthread_mutex_unlock(&history->lock);
+  return number;
 }
 
 void mc_cl_history_end(mc_cl_history* history) {
+  pthread_mutex_unlock(&history->turn);
+}
+
+void mc_cl_history_fail(mc_cl_history* history, cl_int code) {
+  pthread_mutex_lock(&history->lock);
+  note_failure(history, history->last + 1, code);
   pthread_mutex_unlock(&history->lock);
 }
 
@@ -131,7 +164,7 @@ bool mc_cl_history_poll(mc_cl_history* history, uint64_t number, cl_int* failure
   pthread_mutex_lock(&history->lock);
   const bool ended = advance(history, number);
   *failure = failure_by(history, number);
-  pthread_mutex_unlock(&history->lock);
+  unlock_and_tidy(history);
   return ended;
 }
 
@@ -149,10 +182,10 @@ cl_int mc_cl_history_wait(mc_cl_history* history, uint64_t number) {
     clReleaseEvent(event);
     pthread_mutex_lock(&history->lock);
     /* A driver that has lost its device may refuse the wait, and never end the commands. */
-    while (abandoned && history->ended < target) drop_oldest(history, code);
+    while (abandoned && history->ended < target) end_oldest(history, code);
   }
   const cl_int failure = failure_by(history, number);
-  pthread_mutex_unlock(&history->lock);
+  unlock_and_tidy(history);
   return failure;
 }
 

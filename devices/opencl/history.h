@@ -17,15 +17,18 @@ mc_cl_history* mc_cl_history_create(void);
 void mc_cl_history_retain(mc_cl_history* history);
 void mc_cl_history_release(mc_cl_history* history);
 
-/* Starts a submission of at most MC_CL_SUBMISSION_EVENTS events. If this succeeds, other threads
- * stay out until mc_cl_history_end, so the numbers follow the order of the queue. */
+/* Starts a submission of at most MC_CL_SUBMISSION_EVENTS events. If this succeeds, other
+ * submissions stay out until mc_cl_history_end, so the numbers follow the order of the queue. Until
+ * then, make no call that may wait: no flush, release or build. */
 enum { MC_CL_SUBMISSION_EVENTS = 3 };
 megcoreStatus_t mc_cl_history_begin(mc_cl_history* history);
-/* Takes over one reference to the event, and returns its number. */
+/* Takes over one reference to the event, which another thread may release at once. Returns its
+ * number. */
 uint64_t mc_cl_history_add(mc_cl_history* history, cl_event event);
+void mc_cl_history_end(mc_cl_history* history);
+
 /* Fails everything that is added from now on. */
 void mc_cl_history_fail(mc_cl_history* history, cl_int code);
-void mc_cl_history_end(mc_cl_history* history);
 
 /* The number of the newest command. */
 uint64_t mc_cl_history_last(mc_cl_history* history);

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 megcoreStatus_t mc_cl_queue_end(mc_cl_queue* queue, megcoreStatus_t status) {
+  mc_cl_history_end(queue->history);
   /* The commands are queued and may yet run, so a failure here is the queue's, not the call's. */
   const cl_int code = clFlush(queue->native);
   if (code != CL_SUCCESS) mc_cl_history_fail(queue->history, code);
-  mc_cl_history_end(queue->history);
   return status;
 }
 

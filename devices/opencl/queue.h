@@ -13,8 +13,8 @@ typedef struct {
   mc_cl_runner* runner; /* null until the first callback; set during a submission */
 } mc_cl_queue;
 
-/* Ends a submission, and flushes: a driver may otherwise sit on the commands for ever, and another
- * queue may not wait for them. Returns `status`. */
+/* Ends a submission, and then flushes: a driver may otherwise sit on the commands for ever, and
+ * another queue may not wait for them. Returns `status`. */
 megcoreStatus_t mc_cl_queue_end(mc_cl_queue* queue, megcoreStatus_t status);
 
 /* The enqueueCallback slot. */

@@ -1,11 +1,8 @@
 /* 2D copies between host and device, and the strided kernels for those within it. */
-#include <stdio.h>
-
+#include "devices/opencl/kernels.h"
 #include "devices/opencl/queue.h"
-#include "devices/opencl/strided_source.h"
 
 enum {
-  GROUP_SIZE = 256,
   MAX_GROUPS = 1 << 16, /* each loops over what is left */
   MIN_TILED_SIDE = 8,   /* with a shorter one, most of a tile would be empty */
 };
@@ -23,26 +20,23 @@ typedef struct {
 } job;
 
 /* Puts one command on a queue, neither flushing nor waiting. */
-typedef megcoreStatus_t (*starter)(mc_cl_device* device, cl_command_queue queue, const void* copy,
-                                   cl_event* event);
+typedef megcoreStatus_t (*starter)(cl_command_queue queue, const void* copy, cl_event* event);
 
-static megcoreStatus_t submit(mc_cl_device* device, mc_cl_queue* queue, starter start,
+static megcoreStatus_t submit(const mc_cl_device* device, mc_cl_queue* queue, starter start,
                               const void* copy) {
   cl_event event = NULL;
   if (queue == NULL) {
-    const megcoreStatus_t status = start(device, device->service, copy, &event);
+    const megcoreStatus_t status = start(device->service, copy, &event);
     return status == megcoreSuccess ? mc_cl_check(mc_cl_finish(event), "the copy failed") : status;
   }
   megcoreStatus_t status = mc_cl_history_begin(queue->history);
   if (status != megcoreSuccess) return status;
-  status = start(device, queue->native, copy, &event);
+  status = start(queue->native, copy, &event);
   if (status == megcoreSuccess) mc_cl_history_add(queue->history, event);
   return mc_cl_queue_end(queue, status);
 }
 
-static megcoreStatus_t start_2d(mc_cl_device* device, cl_command_queue queue, const void* request,
-                                cl_event* event) {
-  (void)device;
+static megcoreStatus_t start_2d(cl_command_queue queue, const void* request, cl_event* event) {
   const megcoreBackendCopy2D_t* copy = request;
   const bool upload = copy->first.kind == megcoreMemcpyHostToDevice;
   const megcoreNativeMemory_t buffer = upload ? copy->first.dst : copy->first.src;
@@ -67,61 +61,12 @@ static megcoreStatus_t copy_2d(void* device, void* queue, const megcoreBackendCo
   return submit(device, queue, start_2d, copy);
 }
 
-static cl_int make_kernel(const mc_cl_device* device, cl_program program, const char* name,
-                          mc_cl_kernel* kernel) {
-  cl_int code = CL_SUCCESS;
-  kernel->native = clCreateKernel(program, name, &code);
-  if (code != CL_SUCCESS) return code;
-  code = clGetKernelWorkGroupInfo(kernel->native, device->id, CL_KERNEL_WORK_GROUP_SIZE,
-                                  sizeof kernel->group_size, &kernel->group_size, NULL);
-  if (kernel->group_size > GROUP_SIZE) kernel->group_size = GROUP_SIZE;
-  return code;
-}
-
-static cl_int build(mc_cl_device* device) {
-  const char* source = mc_cl_strided_source;
-  char options[64];
-  snprintf(options, sizeof options, "-DAXES=%d -DTILE=%d", MEGCORE_BACKEND_MAX_AXES, MC_CL_TILE);
-  cl_int code = CL_SUCCESS;
-  cl_program program = clCreateProgramWithSource(device->context, 1, &source, NULL, &code);
-  if (code != CL_SUCCESS) return code;
-  code = clBuildProgram(program, 1, &device->id, options, NULL, NULL);
-  if (code == CL_SUCCESS) code = make_kernel(device, program, "gather", &device->kernels.gather);
-  if (code == CL_SUCCESS)
-    code = make_kernel(device, program, "transpose", &device->kernels.transpose);
-  clReleaseProgram(program);
-  return code;
-}
-
-/* Compiling can take a second, so it waits until a copy needs it. */
-static bool has_kernels(mc_cl_device* device) {
-  mc_cl_kernels* kernels = &device->kernels;
-  pthread_mutex_lock(&kernels->lock);
-  if (!kernels->tried) {
-    kernels->tried = true;
-    kernels->result = build(device);
-    if (kernels->result != CL_SUCCESS) {
-      mc_cl_services->log(
-          megcoreLogWarning,
-          "OpenCL cannot build the strided kernels (%d); such copies will be slower",
-          kernels->result);
-    }
-  }
-  pthread_mutex_unlock(&kernels->lock);
-  return kernels->result == CL_SUCCESS;
-}
-
 static size_t parts(size_t size, size_t part) {
   return (size + part - 1) / part;
 }
 
-static megcoreStatus_t start_kernel(mc_cl_device* device, cl_command_queue queue,
-                                    const void* request, cl_event* event) {
-  const megcoreBackendStrided_t* copy = request;
+static job describe_job(const megcoreBackendStrided_t* copy, bool tiled) {
   const size_t* shape = copy->shape;
-  const bool tiled = copy->transposes && copy->unit <= sizeof(cl_ulong) &&
-                     shape[0] >= MIN_TILED_SIDE && shape[1] >= MIN_TILED_SIDE;
-  const mc_cl_kernel* kernel = tiled ? &device->kernels.transpose : &device->kernels.gather;
   job work = {.dst = (cl_long)copy->dst.offset,
               .src = (cl_long)copy->src.offset,
               .items = copy->units,
@@ -135,10 +80,21 @@ static megcoreStatus_t start_kernel(mc_cl_device* device, cl_command_queue queue
     work.dst_strides[i] = copy->dstStrides[i];
     work.src_strides[i] = copy->srcStrides[i];
   }
+  return work;
+}
+
+typedef struct {
+  const megcoreBackendStrided_t* copy;
+  mc_cl_kernel kernel;
+} launch;
+
+static megcoreStatus_t start_kernel(cl_command_queue queue, const void* request, cl_event* event) {
+  const megcoreBackendStrided_t* copy = ((const launch*)request)->copy;
+  const mc_cl_kernel* kernel = &((const launch*)request)->kernel;
+  const bool tiled = kernel->kind == MC_CL_TRANSPOSE;
+  const job work = describe_job(copy, tiled);
   const size_t groups = tiled ? work.items : parts(work.items, kernel->group_size);
   const size_t global_size = (groups < MAX_GROUPS ? groups : MAX_GROUPS) * kernel->group_size;
-  /* A kernel object holds its arguments until it is queued. */
-  pthread_mutex_lock(&device->kernels.lock);
   cl_int code =
       clSetKernelArg(kernel->native, 0, sizeof(cl_mem), (const void*)&copy->dst.allocation);
   if (code == CL_SUCCESS)
@@ -148,21 +104,19 @@ static megcoreStatus_t start_kernel(mc_cl_device* device, cl_command_queue queue
     code = clEnqueueNDRangeKernel(queue, kernel->native, 1, NULL, &global_size, &kernel->group_size,
                                   0, NULL, event);
   }
-  pthread_mutex_unlock(&device->kernels.lock);
   return mc_cl_check(code, "launching the strided kernel");
 }
 
 static megcoreStatus_t copy_strided(void* device, void* queue,
                                     const megcoreBackendStrided_t* copy) {
-  if (!has_kernels(device))
+  const bool tiled = copy->transposes && copy->unit <= sizeof(cl_ulong) &&
+                     copy->shape[0] >= MIN_TILED_SIDE && copy->shape[1] >= MIN_TILED_SIDE;
+  launch request = {.copy = copy};
+  if (!mc_cl_kernel_borrow(device, tiled ? MC_CL_TRANSPOSE : MC_CL_GATHER, &request.kernel))
     return mc_cl_services->fail(megcoreErrorUnsupported, "there is no strided kernel");
-  return submit(device, queue, start_kernel, copy);
-}
-
-void mc_cl_release_kernels(mc_cl_kernels* kernels) {
-  if (kernels->gather.native != NULL) clReleaseKernel(kernels->gather.native);
-  if (kernels->transpose.native != NULL) clReleaseKernel(kernels->transpose.native);
-  pthread_mutex_destroy(&kernels->lock);
+  const megcoreStatus_t status = submit(device, queue, start_kernel, &request);
+  mc_cl_kernel_return(device, &request.kernel);
+  return status;
 }
 
 void mc_cl_strided_slots(megcoreBackend_t* table) {

@@ -5,8 +5,6 @@
 #ifndef MEGCORE_DEVICES_OPENCL_STRIDED_SOURCE_H_
 #define MEGCORE_DEVICES_OPENCL_STRIDED_SOURCE_H_
 
-enum { MC_CL_TILE = 32 };
-
 static const char mc_cl_strided_source[] =
     "typedef struct {\n"
     "  long dst, src;\n"
