@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/opencl/flush_probe.h"
 #include "devices/opencl/kernels.h"
 
 /* A client's context, for the device that this thread is about to open. */
@@ -51,6 +52,18 @@ static void close_device(void* opened) {
   free(device);
 }
 
+static void report_limits(const mc_cl_device* device, megcoreBackendLimits_t* limits) {
+  limits->flags = megcoreLimitOpaque | megcoreLimitConcurrent;
+  /* In bits. A sub-buffer can start at any multiple of it. */
+  limits->alignment = device_uint(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
+  limits->maxAllocation = device_ulong(device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  /* Within one buffer, clEnqueueCopyBufferRect refuses pitches that differ. */
+  limits->missing2DWays = megcoreWayDeviceCopy | megcoreWayQueuedDeviceCopy;
+  limits->fillPatterns = 1 | 2 | 4 | 8 | 16;
+  /* The caller would wait for its own host function. The core's emulation does too, but says so. */
+  if (!device->can_hold_queues) limits->missingGroups = megcoreGroupHostFunctions;
+}
+
 static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** opened,
                                    megcoreBackendLimits_t* limits) {
   (void)options;
@@ -73,13 +86,8 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
     return status;
   }
 
-  limits->flags = megcoreLimitOpaque | megcoreLimitConcurrent;
-  /* In bits. A sub-buffer can start at any multiple of it. */
-  limits->alignment = device_uint(device->id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
-  limits->maxAllocation = device_ulong(device->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-  /* Within one buffer, clEnqueueCopyBufferRect refuses pitches that differ. */
-  limits->missing2DWays = megcoreWayDeviceCopy | megcoreWayQueuedDeviceCopy;
-  limits->fillPatterns = 1 | 2 | 4 | 8 | 16;
+  device->can_hold_queues = !mc_cl_flush_waits(device);
+  report_limits(device, limits);
   *opened = device;
   return megcoreSuccess;
 }

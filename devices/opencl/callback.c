@@ -71,10 +71,6 @@ static void free_runner(mc_cl_runner* runner) {
 }
 
 static megcoreStatus_t start_runner(mc_cl_queue* queue) {
-  if (mc_cl_services->structSize <= offsetof(megcoreBackendServices_t, startThread)) {
-    return mc_cl_services->fail(megcoreErrorUnsupported,
-                                "this megcore lends no threads; update it");
-  }
   mc_cl_runner* runner = calloc(1, sizeof *runner);
   if (runner == NULL) return mc_cl_no_host_memory();
   runner->history = queue->history;
@@ -124,6 +120,9 @@ static megcoreStatus_t hold_queue(const mc_cl_device* device, mc_cl_queue* queue
 
 megcoreStatus_t mc_cl_enqueue_callback(void* device, void* wrapped,
                                        megcoreBackendCallback_t callback, void* user) {
+  if (!((const mc_cl_device*)device)->can_hold_queues) {
+    return mc_cl_services->fail(megcoreErrorUnsupported, "this runtime's queues cannot be held");
+  }
   mc_cl_queue* queue = wrapped;
   megcoreStatus_t status = mc_cl_history_begin(queue->history);
   if (status != megcoreSuccess) return status;

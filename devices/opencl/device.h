@@ -12,6 +12,7 @@ typedef struct {
   cl_device_id id;
   cl_context context;
   cl_command_queue service;        /* for blocking calls, which must not wait for users' queues */
+  bool can_hold_queues;            /* behind a host function, without holding up whoever submits */
   _Atomic(mc_cl_kernels*) kernels; /* null until a strided copy needs them */
 } mc_cl_device;
 

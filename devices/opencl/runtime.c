@@ -1,7 +1,6 @@
 #include "devices/opencl/runtime.h"
 
 #include <CL/cl_ext.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,10 @@
 enum { MAX_PLATFORMS = 64 };
 
 const megcoreBackendServices_t* mc_cl_services;
+
+bool mc_cl_can_start_threads(void) {
+  return mc_cl_services->structSize > offsetof(megcoreBackendServices_t, startThread);
+}
 
 /* The codes that the calls of this plugin can give. */
 static const char* error_name(cl_int code) {

@@ -5,8 +5,11 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <megcore_backend.h>
+#include <stdbool.h>
 
 extern const megcoreBackendServices_t* mc_cl_services;
+/* An older core lends none. */
+bool mc_cl_can_start_threads(void);
 
 /* Success for CL_SUCCESS. Otherwise sets the error text, which starts with `what`. */
 megcoreStatus_t mc_cl_check(cl_int code, const char* what);
