@@ -76,16 +76,24 @@ static megcoreStatus_t record_event(void* device, void* wrapped, void* recorded)
   return status;
 }
 
+/* Reading an event's state is not a synchronization point, so seeing it complete does not make the
+ * work's results visible. A wait does, and returns at once. */
+static megcoreStatus_t conclude(const event_record* event, cl_int failure) {
+  if (failure != CL_SUCCESS) return mc_cl_history_check(failure);
+  return mc_cl_check(clWaitForEvents(1, &event->marker), "clWaitForEvents");
+}
+
 static megcoreStatus_t enqueue_wait(void* device, void* wrapped, void* awaited) {
   (void)device;
   mc_cl_queue* queue = wrapped;
   const event_record* event = awaited;
   if (event->marker == NULL) return megcoreSuccess;
-  /* What a command does with a failed event in its wait list is left to the driver, and PoCL never
-   * runs it. The wait is needless by then. */
+  /* An event that has ended needs no barrier. That spares a flush, which may wait while the core
+   * has the event's queue locked. And what a command does with a failed event in its wait list is
+   * left to the driver: PoCL never runs it. */
   cl_int failure = CL_SUCCESS;
-  if (mc_cl_history_poll(event->history, event->number, &failure) && failure != CL_SUCCESS) {
-    return megcoreSuccess;
+  if (mc_cl_history_poll(event->history, event->number, &failure)) {
+    return failure == CL_SUCCESS ? conclude(event, failure) : megcoreSuccess;
   }
   const megcoreStatus_t status = mc_cl_history_begin(queue->history);
   if (status != megcoreSuccess) return status;
@@ -93,13 +101,6 @@ static megcoreStatus_t enqueue_wait(void* device, void* wrapped, void* awaited) 
   const cl_int code = clEnqueueBarrierWithWaitList(queue->native, 1, &event->marker, &barrier);
   if (code == CL_SUCCESS) mc_cl_history_add(queue->history, barrier);
   return mc_cl_queue_end(queue, mc_cl_check(code, "clEnqueueBarrierWithWaitList"));
-}
-
-/* Reading an event's state is not a synchronization point, so seeing it complete does not make the
- * work's results visible. A wait does, and returns at once. */
-static megcoreStatus_t conclude(const event_record* event, cl_int failure) {
-  if (failure != CL_SUCCESS) return mc_cl_history_check(failure);
-  return mc_cl_check(clWaitForEvents(1, &event->marker), "clWaitForEvents");
 }
 
 static megcoreStatus_t query_event(void* device, void* queried) {
