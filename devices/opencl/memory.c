@@ -1,5 +1,14 @@
 /* Buffers, pinned memory, and the commands that copy and fill them. */
+#include <stdlib.h>
+
 #include "devices/opencl/device.h"
+
+enum { PINNED_ALIGNMENT = 64 }; /* what megcoreMallocHost promises */
+
+typedef struct {
+  cl_mem buffer;
+  char* mapping;
+} pinned_block;
 
 static void* host_address(megcoreNativeMemory_t memory) {
   return (char*)memory.allocation + memory.offset;
@@ -33,8 +42,8 @@ megcoreStatus_t mc_cl_start_fill(cl_command_queue queue, const megcoreBackendFil
       "clEnqueueFillBuffer");
 }
 
-/* A blocking write
- * would not do: it may return once the source has been read, before other queues can see it. */
+/* A blocking write would not do: it may return once the source has been read, before other queues
+ * can see it. */
 cl_int mc_cl_finish(cl_event event) {
   cl_int code = clWaitForEvents(1, &event);
   if (code == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) {
@@ -98,32 +107,57 @@ static void release(void* device, void* allocation, size_t size) {
 
 /* OpenCL has no call that pins memory. Drivers pin a buffer of this kind, and copy directly to and
  * from its mapping. The buffer itself is never given to a command while it is mapped. */
-static megcoreStatus_t allocate_host(void* opened, size_t size, void** address, void** token) {
-  const mc_cl_device* device = opened;
-  cl_mem buffer = NULL;
-  const megcoreStatus_t status = create_buffer(device, CL_MEM_ALLOC_HOST_PTR, size, &buffer);
+static megcoreStatus_t pin(const mc_cl_device* device, size_t size, pinned_block* block) {
+  const megcoreStatus_t status = create_buffer(device, CL_MEM_ALLOC_HOST_PTR, size, &block->buffer);
   if (status != megcoreSuccess) return status;
   cl_int code = CL_SUCCESS;
-  void* mapping = clEnqueueMapBuffer(device->service, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                                     0, size, 0, NULL, NULL, &code);
-  if (code != CL_SUCCESS) {
-    clReleaseMemObject(buffer);
-    return mc_cl_check_creation(code, "clEnqueueMapBuffer", megcoreErrorMemoryAllocation);
+  block->mapping = clEnqueueMapBuffer(device->service, block->buffer, CL_TRUE,
+                                      CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
+  if (code != CL_SUCCESS) clReleaseMemObject(block->buffer);
+  return mc_cl_check_creation(code, "clEnqueueMapBuffer", megcoreErrorMemoryAllocation);
+}
+
+static void unpin(const mc_cl_device* device, const pinned_block* block) {
+  cl_event event = NULL;
+  /* The wait is so that the memory is really back when the core tries an allocation again. */
+  if (clEnqueueUnmapMemObject(device->service, block->buffer, block->mapping, 0, NULL, &event) ==
+      CL_SUCCESS) {
+    mc_cl_finish(event);
   }
-  *address = mapping;
-  *token = buffer;
+  clReleaseMemObject(block->buffer);
+}
+
+static size_t gap_to_alignment(const void* address) {
+  return -(uintptr_t)address % PINNED_ALIGNMENT;
+}
+
+/* Some runtimes map at any address. Only those pay for padding, which elsewhere could cost a page,
+ * or push a request past the largest buffer. */
+static megcoreStatus_t pin_aligned(const mc_cl_device* device, size_t size, pinned_block* block) {
+  const megcoreStatus_t status = pin(device, size, block);
+  if (status != megcoreSuccess || gap_to_alignment(block->mapping) == 0) return status;
+  unpin(device, block);
+  return pin(device, size + PINNED_ALIGNMENT - 1, block);
+}
+
+static megcoreStatus_t allocate_host(void* device, size_t size, void** address, void** token) {
+  pinned_block* block = calloc(1, sizeof *block);
+  if (block == NULL) return mc_cl_no_host_memory();
+  const megcoreStatus_t status = pin_aligned(device, size, block);
+  if (status != megcoreSuccess) {
+    free(block);
+    return status;
+  }
+  *address = block->mapping + gap_to_alignment(block->mapping);
+  *token = block;
   return megcoreSuccess;
 }
 
-static void release_host(void* opened, void* address, size_t size, void* token) {
+static void release_host(void* device, void* address, size_t size, void* token) {
+  (void)address;
   (void)size;
-  const mc_cl_device* device = opened;
-  cl_event event = NULL;
-  /* The wait is so that the memory is really back when the core tries an allocation again. */
-  if (clEnqueueUnmapMemObject(device->service, token, address, 0, NULL, &event) == CL_SUCCESS) {
-    mc_cl_finish(event);
-  }
-  clReleaseMemObject(token);
+  unpin(device, token);
+  free(token);
 }
 
 void mc_cl_memory_slots(megcoreBackend_t* table) {
