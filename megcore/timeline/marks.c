@@ -34,8 +34,8 @@ MC_INLINE void let_go(mc_mark* mark) {
   if (mark == NULL || --mark->holders > 0) return;
   if (mark->native != NULL) mc_event_cache_give(mark->timeline->device, mark->native);
   mc_marks* marks = mark->timeline->state;
-  if (marks->spare != NULL) mc_free(marks->spare);
-  marks->spare = mark;
+  mc_mark* surplus = atomic_exchange(&marks->spare, mark);
+  if (surplus != NULL) mc_free(surplus);
 }
 
 /* Backends only tell the time between two events, in a float that loses precision over long spans.
@@ -126,10 +126,10 @@ MC_INLINE void finish(mc_timeline* timeline, mc_marks* marks, uint64_t last_id, 
 megcoreStatus_t mc_marks_drain(mc_timeline* timeline) {
   mc_marks* marks = timeline->state;
   mc_device* device = timeline->device;
-  mc_lock(&marks->lock);
+  mc_lock(&marks->append_lock);
   const uint64_t last_id = marks->made;
   const uint64_t sequence = ++timeline->submitted;
-  mc_unlock(&marks->lock);
+  mc_unlock(&marks->append_lock);
   const megcoreStatus_t status = device->slots.synchronizeQueue(device->native, timeline->stream);
   mc_lock(&marks->lock);
   finish(timeline, marks, last_id, sequence, status);
@@ -155,15 +155,15 @@ static void on_callback(void* user, megcoreStatus_t status) {
 }
 
 /* Marks the end of the queue with `native`, which it takes, or else a callback if it may. */
-static mc_mark* append(mc_timeline* timeline, mc_marks* marks, mc_native_event* native) {
-  mc_assert_held(&marks->lock);
+static mc_mark* make_mark(mc_timeline* timeline, mc_marks* marks, mc_native_event* native) {
+  mc_assert_held(&marks->append_lock);
   const bool may_call_back = native == NULL || !native->for_trace;
   mc_device* device = timeline->device;
   const megcoreBackend_t* slots = &device->slots;
   /* Read first: the mark covers only work that is already on the backend's queue. */
   const uint64_t sequence = timeline->submitted;
-  mc_mark* mark = marks->spare != NULL ? marks->spare : mc_alloc(sizeof *mark);
-  marks->spare = NULL;
+  mc_mark* mark = atomic_exchange(&marks->spare, NULL);
+  if (mark == NULL) mark = mc_alloc(sizeof *mark);
   if (native != NULL && (mark == NULL || slots->recordEvent(device->native, timeline->stream,
                                                             native->native) != megcoreSuccess)) {
     mc_event_cache_give(device, native);
@@ -184,11 +184,17 @@ static mc_mark* append(mc_timeline* timeline, mc_marks* marks, mc_native_event* 
     mc_free(mark);
     return NULL;
   }
+  return mark;
+}
+
+MC_INLINE void append(mc_marks* marks, mc_mark* mark) {
+  if (mark == NULL) return;
   mark->id = ++marks->made;
-  atomic_store_explicit(&marks->covered, sequence, memory_order_release);
+  mc_lock(&marks->lock);
+  atomic_store_explicit(&marks->covered, mark->sequence, memory_order_release);
   mc_list_append(&marks->list, &mark->link);
   ++marks->pending;
-  return mark;
+  mc_unlock(&marks->lock);
 }
 
 typedef struct {
@@ -245,20 +251,22 @@ MC_INLINE bool cover(mc_timeline* timeline, uint64_t sequence) {
   if (timeline->completed >= sequence || marks->covered >= sequence) return true;
   mc_atomic_raise(&timeline->submitted, sequence);
   mc_native_event* native = take_event(timeline, MC_FOR_ORDER);
-  mc_lock(&marks->lock);
-  const bool covered = append(timeline, marks, native) != NULL;
-  mc_unlock(&marks->lock);
-  return covered;
+  mc_lock(&marks->append_lock);
+  mc_mark* mark = make_mark(timeline, marks, native);
+  append(marks, mark);
+  mc_unlock(&marks->append_lock);
+  return mark != NULL;
 }
 
 /* Ties the start of the queue's chain of timed events to the host's clock. */
 static void set_origin(mc_timeline* timeline, mc_marks* marks) {
-  mc_lock(&marks->lock);
+  mc_lock(&marks->append_lock);
   /* A callback could stall behind another queue's host function, and an idle queue needs none. */
   const bool idle = mc_stamp_reached(mc_timeline_stamp(timeline));
-  mc_mark* origin = idle ? NULL : append(timeline, marks, NULL);
+  mc_mark* origin = idle ? NULL : make_mark(timeline, marks, NULL);
   if (origin != NULL) origin->is_origin = true;
-  mc_unlock(&marks->lock);
+  append(marks, origin);
+  mc_unlock(&marks->append_lock);
   if (origin == NULL) {
     if (!idle) mc_marks_drain(timeline);
     mc_lock(&marks->lock);
@@ -272,12 +280,13 @@ static void set_origin(mc_timeline* timeline, mc_marks* marks) {
 static bool append_timed(mc_timeline* timeline, mc_event* event, mc_native_event* native) {
   MC_ASSERT(timeline->order_lock);
   mc_marks* marks = timeline->state;
-  mc_lock(&marks->lock);
+  mc_lock(&marks->append_lock);
   /* Its own number, so that no earlier mark can complete the event before it has a time. */
   event->stamp.sequence = ++timeline->submitted;
-  mc_mark* mark = append(timeline, marks, native);
+  mc_mark* mark = make_mark(timeline, marks, native);
   if (mark != NULL) mc_event_take(mark->timed = event);
-  mc_unlock(&marks->lock);
+  append(marks, mark);
+  mc_unlock(&marks->append_lock);
   return mark != NULL;
 }
 

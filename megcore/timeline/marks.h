@@ -2,16 +2,17 @@
  * have run out, that stands for a sequence number; seeing it complete raises `completed`. Users'
  * events own no native one, so the vendor's limit never reaches them.
  *
- * The `state` of a backend queue's timeline is its mc_marks. Its lock nests inside any order_lock,
- * is never held while waiting for work, and is never taken by a callback. */
+ * The `state` of a backend queue's timeline is its mc_marks. Its locks nest inside any order_lock,
+ * and no callback takes them. `lock` is never held while waiting for work. */
 #pragma once
 
 #include "megcore/timeline/event.h"
 
 typedef struct {
+  mc_mutex append_lock; /* outside `lock`; held while the backend takes a mark, which may wait */
   mc_mutex lock;
   mc_list list;
-  struct mc_mark* spare;
+  _Atomic(struct mc_mark*) spare;
   uint64_t made;            /* marks so far; the latest one's id */
   _Atomic uint64_t covered; /* the latest one's sequence number */
   _Atomic size_t pending;   /* in the list */
