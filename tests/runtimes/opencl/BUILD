@@ -1,4 +1,5 @@
 load("//tests/conformance:defs.bzl", "conformance_test")
+load("//tools/bazel:defs.bzl", "mc_c_library", "mc_cc_test")
 load(":defs.bzl", "POCL_ENV")
 
 # OpenCL needs no stand-in: PoCL is a real implementation.
@@ -17,3 +18,56 @@ load(":defs.bzl", "POCL_ENV")
         "no-qemu",
     ),
 ]]
+
+mc_cc_test(
+    name = "lock_test",
+    srcs = ["lock_test.cc"],
+    data = ["//devices/opencl:libmegcore_opencl.so"],
+    env = POCL_ENV,
+    # The program takes no symbol from the loader, but must export those that it replaces.
+    linkopts = ["-rdynamic"],
+    tags = ["no-qemu"],
+    deps = [
+        "//hal/include",
+        "//third_party:opencl",
+    ],
+)
+
+mc_c_library(
+    name = "blocking_flush",
+    srcs = ["blocking_flush.c"],
+    hdrs = ["blocking_flush.h"],
+    tags = ["no-qemu"],
+    deps = ["//third_party:opencl"],
+    alwayslink = True,
+)
+
+mc_cc_test(
+    name = "blocking_flush_test",
+    srcs = ["blocking_flush_test.cc"],
+    data = ["//devices/opencl:libmegcore_opencl.so"],
+    env = POCL_ENV,
+    tags = ["no-qemu"],
+    deps = [
+        ":blocking_flush",
+        "//megcore",
+        "//third_party:opencl",
+    ],
+)
+
+# With the threaded tests that Oclgrind cannot run.
+mc_cc_test(
+    name = "conformance_blocking_flush",
+    args = [
+        "--quick",
+        "opencl",
+    ],
+    data = ["//devices/opencl:libmegcore_opencl.so"],
+    env = POCL_ENV,
+    own_main = True,
+    tags = ["native-only"],
+    deps = [
+        ":blocking_flush",
+        "//tests/conformance:suite",
+    ],
+)
