@@ -16,6 +16,7 @@ packages=(
   libtcmalloc-minimal4
   make
   ocl-icd-opencl-dev
+  oclgrind
   pkg-config
   pocl-opencl-icd
   python3

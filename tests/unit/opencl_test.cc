@@ -1,4 +1,4 @@
-// What the OpenCL plugin offers beyond the conformance suite. Needs two devices.
+// What the OpenCL plugin offers beyond the conformance suite. The tests use the last device.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <dlfcn.h>
 #include <gtest/gtest.h>
@@ -58,7 +58,9 @@ testing::AssertionResult refused(megcoreStatus_t status, const char* text) {
 class OpenCL : public testing::Test {
  protected:
   void SetUp() override {
-    ASSERT_OK(megcoreOpenDevice(&device, "opencl:1"));
+    int count = 0;
+    ASSERT_OK(megcoreGetDeviceCount("opencl", &count));
+    ASSERT_OK(megcoreOpenDevice(&device, ("opencl:" + std::to_string(count - 1)).c_str()));
     ASSERT_OK(megcoreGetOpenCLContext(device, &context, &id));
     ASSERT_OK(megcoreCreateComputingHandle(&computing, device));
     ASSERT_OK(megcoreMalloc(device, reinterpret_cast<void**>(&memory), kBytes));
@@ -170,6 +172,15 @@ TEST_F(OpenCL, NativeCommandsSeeEarlierWorkAtTheRightOffset) {
   EXPECT_EQ(seen[1], 1);
 }
 
+TEST_F(OpenCL, HostFunctionsAreNativeUnlessAFlushWaits) {
+  char name[1024] = "";
+  ASSERT_EQ(clGetDeviceInfo(id, CL_DEVICE_NAME, sizeof name, name, nullptr), CL_SUCCESS);
+  const bool flushWaits = strstr(name, "Oclgrind") != nullptr;
+  megcoreSupport_t support = megcoreSupportAbsent;
+  EXPECT_OK(megcoreGetFeatureSupport(device, megcoreFeatureHostFunctions, &support));
+  EXPECT_EQ(support, flushWaits ? megcoreSupportEmulated : megcoreSupportNative);
+}
+
 TEST_F(OpenCL, HostMemoryHasNoBuffer) {
   void* pinned = nullptr;
   ASSERT_OK(megcoreMallocHost(device, &pinned, kBytes));
@@ -219,6 +230,23 @@ TEST_F(OpenCL, TimesEventsOnAQueueWithoutProfiling) {
   clReleaseCommandQueue(queue);
 }
 
+TEST_F(OpenCL, TimesEventsOnARunningQueueWithoutProfiling) {
+  cl_command_queue queue = clCreateCommandQueue(context, id, 0, nullptr);
+  megcoreComputingHandle_t borrowed = nullptr;
+  ASSERT_OK(megcoreCreateComputingHandleWithOpenCLQueue(&borrowed, device, 0, queue));
+  megcoreEvent_t events[2] = {};
+  EXPECT_OK(megcoreRecordEvent(borrowed, &events[0], megcoreEventTiming));
+  fill(borrowed, 1);
+  EXPECT_OK(megcoreRecordEvent(borrowed, &events[1], megcoreEventTiming));
+  EXPECT_OK(megcoreSynchronizeEvent(events[1], -1));
+  int64_t time = -1;
+  EXPECT_OK(megcoreGetElapsedTime(events[0], events[1], &time));
+  EXPECT_GE(time, 0);
+  for (megcoreEvent_t event : events) EXPECT_OK(megcoreDestroyEvent(event));
+  EXPECT_OK(megcoreDestroyComputingHandle(borrowed));
+  clReleaseCommandQueue(queue);
+}
+
 TEST_F(OpenCL, RefusesQueuesThatItCannotUse) {
   megcoreComputingHandle_t borrowed = nullptr;
   const auto borrow = [&](cl_command_queue queue) {
@@ -238,6 +266,7 @@ TEST_F(OpenCL, RefusesQueuesThatItCannotUse) {
 }
 
 TEST_F(OpenCL, OpensADeviceInTheCallersContext) {
+  // Needs a second device, which the fixture has not opened.
   megcoreDeviceHandle_t first = nullptr;
   cl_device_id firstId = nullptr;
   ASSERT_OK(megcoreOpenDevice(&first, "opencl:0"));

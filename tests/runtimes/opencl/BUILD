@@ -1,6 +1,7 @@
 load("//tests/conformance:defs.bzl", "conformance_test")
 load("//tools/bazel:defs.bzl", "mc_c_library", "mc_cc_test")
 load(":defs.bzl", "POCL_ENV")
+load(":oclgrind.bzl", "oclgrind_test")
 
 # OpenCL needs no stand-in: PoCL is a real implementation.
 [conformance_test(
@@ -70,4 +71,44 @@ mc_cc_test(
         ":blocking_flush",
         "//tests/conformance:suite",
     ],
+)
+
+_NOT_ON_OCLGRIND = [
+    # Two threads would be in the runtime at once, and Oclgrind has no locks.
+    "ComputingPools.NeverLendOneHandleToTwoThreads",
+    "Fill.NeighbouringBytesFromTwoHandlesAtOnce/*",
+    "Lists.RunsFromTwoThreadsTakeTurnsToo/*",
+    "Pool.ThreadsShareAHandle/*",
+    "Queue.DestroyingAHandleInUseGivesItsUserAnError/*",
+    "Queue.SeveralThreadsShareOneHandle/*",
+    "SlotThreads.*",
+    "StridedAsync.LeavesTheGapsToAnotherHandle",
+    # Likewise, where the second is megcore's notifying thread.
+    "Buffers.AHostFunctionMayDestroyButNotUse/*",
+    "Callbacks.RunInOrderOnAnotherThreadAndMaySubmit/*",
+    # Oclgrind interprets kernels, and this one moves megabytes.
+    "StridedAsync.SpansSeveralStagingBuffers",
+]
+
+oclgrind_test(
+    name = "oclgrind_conformance",
+    args = [
+        "--quick",
+        "opencl",
+    ],
+    left_out = _NOT_ON_OCLGRIND,
+    program = "//tests/conformance:megcore-conformance",
+)
+
+# The race detector is slow over large buffers, so it gets only the tests of the plugin's kernels.
+oclgrind_test(
+    name = "oclgrind_races",
+    args = [
+        "--quick",
+        "opencl",
+    ],
+    chosen = "Strided*",
+    env = {"OCLGRIND_DATA_RACES": "1"},
+    left_out = _NOT_ON_OCLGRIND,
+    program = "//tests/conformance:megcore-conformance",
 )
