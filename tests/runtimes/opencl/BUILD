@@ -86,7 +86,8 @@ _NOT_ON_OCLGRIND = [
     # Likewise, where the second is megcore's notifying thread.
     "Buffers.AHostFunctionMayDestroyButNotUse/*",
     "Callbacks.RunInOrderOnAnotherThreadAndMaySubmit/*",
-    # Oclgrind interprets kernels, and this one moves megabytes.
+    # Oclgrind interprets kernels, and these move megabytes.
+    "SlotStrided.TakesAnyLayout",
     "StridedAsync.SpansSeveralStagingBuffers",
 ]
 
