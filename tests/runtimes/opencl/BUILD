@@ -113,3 +113,19 @@ oclgrind_test(
     left_out = _NOT_ON_OCLGRIND,
     program = "//tests/conformance:megcore-conformance",
 )
+
+oclgrind_test(
+    name = "oclgrind_unit",
+    left_out = [
+        # These submit behind a user event that they set later, so a flush would wait for ever.
+        "OpenCL.ATerminatedCommandFailsTheHandleAndHostFunctionsStillRun",
+        "OpenCL.FlushesEachKindOfCommand",
+        "OpenCL.KeepsTrackOfALongBacklog",
+        "OpenCL.TimesEventsOnAQueueWithoutProfiling",
+        # It is about the plugin's thread, and here the caller runs host functions.
+        "OpenCL.AFaultInAHostFunctionWouldReachTheProgramsCrashHandler",
+        # Oclgrind has one device.
+        "OpenCL.OpensADeviceInTheCallersContext",
+    ],
+    program = "//tests/unit:opencl_test",
+)
