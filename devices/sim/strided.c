@@ -1,10 +1,12 @@
 /* 2D copies, batches and the strided kernel, and the rules for each. */
 #include "hal/host/strided.h"
 
+#include <stdlib.h>
+
 #include "devices/sim/device.h"
 #include "hal/host/alloc.h"
 
-enum { HOST_RANK = MEGCORE_BACKEND_MAX_AXES - 1, WIDEST_UNIT = 16 };
+enum { HOST_RANK = MEGCORE_BACKEND_MAX_AXES - 1, WIDEST_UNIT = 16, WIDE_STRIDE = 1 << 20 };
 
 /* A checked copy. All three slots come down to these. */
 typedef struct {
@@ -22,19 +24,69 @@ typedef struct {
   int result;
 } call;
 
-static int run(const task* work) {
-  const megcoreBackendStrided_t* layout = &work->layout;
-  char* dst = mc_engine_resolve(work->engine, work->ranges[0].address, work->ranges[0].size);
-  const char* src = mc_engine_resolve(work->engine, work->ranges[1].address, work->ranges[1].size);
-  if (dst == NULL || src == NULL) return MC_ENGINE_FAULT;
-  const bool too_deep = layout->rank > HOST_RANK;
-  for (ptrdiff_t i = 0; i < (too_deep ? (ptrdiff_t)layout->shape[HOST_RANK] : 1); ++i) {
-    mc_host_copy_strided(dst + i * layout->dstStrides[HOST_RANK],
-                         src + work->src_first + i * layout->srcStrides[HOST_RANK], layout->unit,
-                         layout->rank - too_deep, layout->shape, layout->dstStrides,
-                         layout->srcStrides, NULL);
+/* Also gives how far into the extent `first` lies. */
+static sim_extent measure(megcoreNativeMemory_t first, const megcoreBackendStrided_t* layout,
+                          const ptrdiff_t* strides, bool on_host, size_t* before) {
+  sim_extent side = {.memory = first, .extent = layout->unit, .on_host = on_host};
+  *before = 0;
+  for (size_t i = 0; i < layout->rank; ++i) {
+    const size_t stride = strides[i] < 0 ? -(size_t)strides[i] : (size_t)strides[i];
+    side.extent += stride * (layout->shape[i] - 1);
+    if (strides[i] < 0) *before += stride * (layout->shape[i] - 1);
+    /* An axis that only counts the units of a piece. */
+    if (i > 0 || stride != layout->unit) side.stride_bits |= stride;
   }
-  return MC_ENGINE_OK;
+  const bool in_units = layout->rank > 0 && strides[0] == (ptrdiff_t)layout->unit;
+  side.bits = side.stride_bits | layout->unit * (in_units ? layout->shape[0] : 1);
+  side.memory.offset -= *before;
+  return side;
+}
+
+/* An axis to take one step at a time, or the rank for none. All that is resolved takes RAM, so the
+ * gaps of a wide axis are left out. */
+static size_t axis_to_split(const megcoreBackendStrided_t* layout) {
+  for (size_t i = 0; i < layout->rank; ++i) {
+    if (labs(layout->dstStrides[i]) > WIDE_STRIDE || labs(layout->srcStrides[i]) > WIDE_STRIDE)
+      return i;
+  }
+  return layout->rank > HOST_RANK ? HOST_RANK : layout->rank;
+}
+
+static char* resolve(mc_engine* engine, const char* first, const megcoreBackendStrided_t* layout,
+                     const ptrdiff_t* strides) {
+  size_t before = 0;
+  const size_t extent = measure((megcoreNativeMemory_t){0}, layout, strides, false, &before).extent;
+  char* bytes = mc_engine_resolve(engine, first - before, extent);
+  return bytes != NULL ? bytes + before : NULL;
+}
+
+static int run_part(mc_engine* engine, const char* dst, const char* src,
+                    megcoreBackendStrided_t layout) {
+  const size_t axis = axis_to_split(&layout);
+  if (axis == layout.rank) {
+    char* to = resolve(engine, dst, &layout, layout.dstStrides);
+    const char* from = resolve(engine, src, &layout, layout.srcStrides);
+    if (to == NULL || from == NULL) return MC_ENGINE_FAULT;
+    mc_host_copy_strided(to, from, layout.unit, layout.rank, layout.shape, layout.dstStrides,
+                         layout.srcStrides, NULL);
+    return MC_ENGINE_OK;
+  }
+  megcoreBackendStrided_t rest = layout;
+  const size_t last = --rest.rank;
+  rest.shape[axis] = layout.shape[last];
+  rest.dstStrides[axis] = layout.dstStrides[last];
+  rest.srcStrides[axis] = layout.srcStrides[last];
+  int result = MC_ENGINE_OK;
+  for (ptrdiff_t i = 0; i < (ptrdiff_t)layout.shape[axis] && result == MC_ENGINE_OK; ++i) {
+    result = run_part(engine, dst + i * layout.dstStrides[axis], src + i * layout.srcStrides[axis],
+                      rest);
+  }
+  return result;
+}
+
+static int run(const task* work) {
+  return run_part(work->engine, work->ranges[0].address,
+                  (const char*)work->ranges[1].address + work->src_first, work->layout);
 }
 
 static int run_queued(void* user, int failure) {
@@ -66,24 +118,6 @@ static megcoreStatus_t start(call* self, const task* work) {
   }
   mc_free(kept);
   return mc_sim_no_host_memory();
-}
-
-/* Also gives how far into the extent `first` lies. */
-static sim_extent measure(megcoreNativeMemory_t first, const megcoreBackendStrided_t* layout,
-                          const ptrdiff_t* strides, bool on_host, size_t* before) {
-  sim_extent side = {.memory = first, .extent = layout->unit, .on_host = on_host};
-  *before = 0;
-  for (size_t i = 0; i < layout->rank; ++i) {
-    const size_t stride = strides[i] < 0 ? -(size_t)strides[i] : (size_t)strides[i];
-    side.extent += stride * (layout->shape[i] - 1);
-    if (strides[i] < 0) *before += stride * (layout->shape[i] - 1);
-    /* An axis that only counts the units of a piece. */
-    if (i > 0 || stride != layout->unit) side.stride_bits |= stride;
-  }
-  const bool in_units = layout->rank > 0 && strides[0] == (ptrdiff_t)layout->unit;
-  side.bits = side.stride_bits | layout->unit * (in_units ? layout->shape[0] : 1);
-  side.memory.offset -= *before;
-  return side;
 }
 
 /* The kernel may reach peers, and has no need of queuedAlignment. */
