@@ -1,23 +1,84 @@
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
-load("//tools/bazel:defs.bzl", "mc_cc_binary", "mc_cc_test_library", "mc_plugin")
+load("//tools/bazel:defs.bzl", "mc_c_library", "mc_cc_binary", "mc_cc_test_library", "mc_plugin")
 load(":defs.bzl", "conformance_test")
 
+# GoogleTest runs tests in the order in which they are linked, and the slots come first.
 mc_cc_test_library(
     name = "suite",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["layouts.*"],
-    ),
     visibility = ["//visibility:public"],
     deps = [
+        # do not sort
+        ":slot_tests",
+        ":api_tests",
+    ],
+)
+
+mc_cc_test_library(
+    name = "slot_tests",
+    srcs = [
+        # do not sort: each rests on those before it
+        "slots/device_test.cc",
+        "slots/copy_test.cc",
+        "slots/queue_test.cc",
+        "slots/event_test.cc",
+        "slots/data_test.cc",
+        "slots/value_wait_test.cc",
+        "slots/memory_test.cc",
+        "slots/threads_test.cc",
+    ],
+    deps = [":rig"],
+)
+
+mc_cc_test_library(
+    name = "rig",
+    srcs = glob(
+        ["slots/*.cc"],
+        exclude = ["slots/*_test.cc"],
+    ),
+    hdrs = glob(["slots/*.h"]),
+    deps = [
+        ":harness",
+        "//hal/host:reduce",
+    ],
+)
+
+mc_cc_test_library(
+    name = "api_tests",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        ":harness",
         ":layouts",
+    ],
+)
+
+mc_cc_test_library(
+    name = "harness",
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "layouts.cc",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = [
+            "core_access.h",
+            "layouts.h",
+        ],
+    ),
+    deps = [
+        ":core_access",
         "//integrations/glog",
         "//megcore",
-        "//megcore:core",
     ],
+)
+
+mc_c_library(
+    name = "core_access",
+    srcs = ["core_access.c"],
+    hdrs = ["core_access.h"],
+    deps = ["//megcore:core"],
 )
 
 mc_cc_test_library(
@@ -144,13 +205,14 @@ mc_plugin(
 
 sh_test(
     name = "broken_test",
-    size = "small",
     srcs = ["broken_test.sh"],
     args = [
         "$(rootpath :megcore-conformance)",
         "$(rootpath :libbroken.so)",
+        "$(rootpath broken.c)",
     ],
     data = [
+        "broken.c",
         ":libbroken.so",
         ":megcore-conformance",
     ],
@@ -170,7 +232,13 @@ sh_test(
     name = "command_test",
     size = "small",
     srcs = ["command_test.sh"],
-    args = ["$(rootpath :megcore-conformance)"],
-    data = [":megcore-conformance"],
+    args = [
+        "$(rootpath :megcore-conformance)",
+        "$(rootpath :libbroken.so)",
+    ],
+    data = [
+        ":libbroken.so",
+        ":megcore-conformance",
+    ],
     tags = ["native-only"],
 )

@@ -1,72 +1,283 @@
-/* The plugin "broken": the simulated accelerator with a fault for each switch, as in
- * "broken,dropped_wait". With no switch it is sound. broken_test.sh shows that the suite catches
- * each fault. */
+/* The plugin "broken": the simulated accelerator with one fault, chosen by a switch as in
+ * "broken,dropped_wait". With no switch it is sound. broken_test.sh reads the table below, and
+ * shows that the suite names the slot of each fault. */
 #include <megcore_backend.h>
 #include <pthread.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "devices/sim/backend.h"
 
 typedef enum {
-  EARLY_EVENT,
-  EARLY_SYNCHRONIZE,
-  DROPPED_WAIT,
-  OVERTAKING_COPY,
-  SHORT_COPY,
+  /* Any slot can have these. */
+  DOES_NOTHING,
+  FAILS,
+  CRASHES,
+  HANGS,
+  /* Slots that move bytes. */
+  SHORT_TAIL,
+  OVERRUN,
+  OVER_READ,
+  SIZE_16,
+  SIZE_32,
   OFFSET_32,
-  COPY_SIZE_32,
-  FILL_SIZE_32,
-  FILL_OVERRUN,
+  NO_OFFSET,
+  COUNT_16,
+  PITCH_16,
+  PITCH_32,
+  VALUE_32,
   BYTE_PATTERN,
-  EARLY_CALLBACK,
-  DETACHED_CALLBACK,
-  LOST_CALLBACK,
-  MICROSECONDS,
-  FALSE_ALIGNMENT,
-  VAGUE_EXHAUSTION,
-  LEAKING_FREE,
-  ONE_THREAD,
-  KERNEL_OFFSET,
-  SPINNING,
-  FAULT_COUNT
+  WRITES_GAPS,
+  /* Slots that get a queue. */
+  OVERTAKES,
+  WAITS,
+  DETACHES,
+  REPEATS,
+  /* Slots that make or describe something. */
+  GIVES_LATEST,
+  WRONG_ORDINAL,
+  MISALIGNS,
+  VAGUE_ERROR,
+  WRONG_UNIT,
+  SPINS
+} harm_t;
+
+typedef enum { ALWAYS, ONE_IN_16, IN_A_CROWD, ON_FRESH_THREADS, ON_ORDINAL_1, IN_A_RACE } when_t;
+
+typedef struct {
+  const char* name;
+  const char* slot;
+  harm_t harm;
+  when_t when;
 } fault_t;
 
-static const char* const fault_names[FAULT_COUNT] = {
-    [EARLY_EVENT] = "early_event",         [EARLY_SYNCHRONIZE] = "early_synchronize",
-    [DROPPED_WAIT] = "dropped_wait",       [OVERTAKING_COPY] = "overtaking_copy",
-    [SHORT_COPY] = "short_copy",           [OFFSET_32] = "offset_32",
-    [COPY_SIZE_32] = "copy_size_32",       [FILL_SIZE_32] = "fill_size_32",
-    [FILL_OVERRUN] = "fill_overrun",       [BYTE_PATTERN] = "byte_pattern",
-    [EARLY_CALLBACK] = "early_callback",   [DETACHED_CALLBACK] = "detached_callback",
-    [LOST_CALLBACK] = "lost_callback",     [MICROSECONDS] = "microseconds",
-    [FALSE_ALIGNMENT] = "false_alignment", [VAGUE_EXHAUSTION] = "vague_exhaustion",
-    [LEAKING_FREE] = "leaking_free",       [ONE_THREAD] = "one_thread",
-    [KERNEL_OFFSET] = "kernel_offset",     [SPINNING] = "spinning",
+/* Under the name of a test suite that catches them. */
+static const fault_t faults[] = {
+    /* SlotDevice */
+    {"spinning", "open", SPINS, ALWAYS},
+    /* SlotAllocate */
+    {"false_alignment", "allocate", MISALIGNS, ONE_IN_16},
+    {"vague_exhaustion", "allocate", VAGUE_ERROR, ALWAYS},
+    {"full_table", "allocate", GIVES_LATEST, IN_A_CROWD},
+    {"allocation_32", "allocate", SIZE_32, ALWAYS},
+    {"leaking_free", "free", DOES_NOTHING, ALWAYS},
+    {"rare_leak", "free", DOES_NOTHING, ONE_IN_16},
+    {"leaking_pinned", "freeHost", DOES_NOTHING, ONE_IN_16},
+    /* SlotCopy */
+    {"short_copy", "copy", SHORT_TAIL, ALWAYS},
+    {"over_read", "copy", OVER_READ, ALWAYS},
+    {"copy_size_16", "copy", SIZE_16, ALWAYS},
+    {"copy_size_32", "copy", SIZE_32, ALWAYS},
+    {"offset_32", "copy", OFFSET_32, ALWAYS},
+    {"rare_copy", "copy", DOES_NOTHING, ONE_IN_16},
+    /* SlotQueue */
+    {"overtaking_copy", "enqueueCopy", OVERTAKES, ALWAYS},
+    {"rare_overtaking", "enqueueCopy", OVERTAKES, ONE_IN_16},
+    {"waiting_copy", "enqueueCopy", WAITS, ALWAYS},
+    {"overtaking_batch", "copyBatch", OVERTAKES, ONE_IN_16},
+    {"shared_queue", "createQueue", GIVES_LATEST, IN_A_CROWD},
+    {"leaking_queue", "destroyQueue", DOES_NOTHING, ALWAYS},
+    {"early_synchronize", "synchronizeQueue", DOES_NOTHING, ALWAYS},
+    {"rare_synchronize", "synchronizeQueue", DOES_NOTHING, ONE_IN_16},
+    {"waiting_query", "queryEvent", WAITS, ALWAYS},
+    {"early_callback", "enqueueCallback", OVERTAKES, ALWAYS},
+    {"detached_callback", "enqueueCallback", DETACHES, ALWAYS},
+    {"lost_callback", "enqueueCallback", DOES_NOTHING, ONE_IN_16},
+    {"double_callback", "enqueueCallback", REPEATS, ONE_IN_16},
+    /* SlotEvent */
+    {"shared_event", "createEvent", GIVES_LATEST, IN_A_CROWD},
+    {"stale_record", "recordEvent", DOES_NOTHING, ONE_IN_16},
+    {"dropped_wait", "enqueueWait", DOES_NOTHING, ALWAYS},
+    {"rare_wait", "enqueueWait", DOES_NOTHING, ONE_IN_16},
+    {"early_event", "queryEvent", DOES_NOTHING, ALWAYS},
+    {"early_event_wait", "synchronizeEvent", DOES_NOTHING, ONE_IN_16},
+    {"microseconds", "elapsed", WRONG_UNIT, ALWAYS},
+    /* SlotEnqueueCopy */
+    {"copy_overrun", "enqueueCopy", OVERRUN, ALWAYS},
+    /* SlotFill */
+    {"blocking_fill_tail", "fill", SHORT_TAIL, ALWAYS},
+    {"crashing_fill", "fill", CRASHES, ALWAYS},
+    {"fill_size_32", "enqueueFill", SIZE_32, ALWAYS},
+    {"fill_overrun", "enqueueFill", OVERRUN, ALWAYS},
+    {"byte_pattern", "enqueueFill", BYTE_PATTERN, ALWAYS},
+    /* SlotCopy2D */
+    {"height_16", "copy2D", COUNT_16, ALWAYS},
+    {"pitch_16", "copy2D", PITCH_16, ALWAYS},
+    {"pitch_32", "copy2D", PITCH_32, ALWAYS},
+    {"written_gaps", "copy2D", WRITES_GAPS, ALWAYS},
+    {"hanging_rows", "copy2D", HANGS, ALWAYS},
+    /* SlotBatch */
+    {"batch_count_16", "copyBatch", COUNT_16, ALWAYS},
+    /* SlotStrided */
+    {"extent_16", "copyStrided", COUNT_16, ALWAYS},
+    {"stride_32", "copyStrided", PITCH_32, ALWAYS},
+    /* SlotStream */
+    {"half_value", "writeValue", VALUE_32, ALWAYS},
+    {"reduce_tail", "enqueueReduce", SHORT_TAIL, ALWAYS},
+    /* SlotValueWait */
+    {"half_value_wait", "enqueueValueWait", VALUE_32, ALWAYS},
+    {"rare_value_wait", "enqueueValueWait", DOES_NOTHING, ONE_IN_16},
+    /* SlotAddress */
+    {"kernel_offset", "resolve", NO_OFFSET, ALWAYS},
+    /* SlotPages */
+    {"short_commit", "commit", SHORT_TAIL, ALWAYS},
+    {"leaking_pages", "decommit", DOES_NOTHING, ALWAYS},
+    /* SlotMapping */
+    {"empty_mapping", "map", DOES_NOTHING, ONE_IN_16},
+    {"leaking_physical", "destroyPhysical", DOES_NOTHING, ALWAYS},
+    /* SlotThreads */
+    {"one_thread", "allocate", FAILS, ON_FRESH_THREADS},
+    {"racing_allocate", "allocate", FAILS, IN_A_RACE},
+    {"racing_copy", "copy", DOES_NOTHING, IN_A_RACE},
+    {"contextless_fill", "fill", DOES_NOTHING, ON_FRESH_THREADS},
+    /* SlotCrowd */
+    {"crowded_copy", "copy", DOES_NOTHING, IN_A_CROWD},
+    {"crowded_fill", "enqueueFill", FAILS, IN_A_CROWD},
+    /* SlotOrdinals */
+    {"wrong_ordinal", "allocate", WRONG_ORDINAL, ON_ORDINAL_1},
+    {"second_device_copy", "copy", DOES_NOTHING, ON_ORDINAL_1},
 };
+
+enum { FAULT_COUNT = sizeof faults / sizeof faults[0], CROWD = 256 };
 
 static const megcoreBackendServices_t* core;
 static const megcoreBackend_t* sim;
-static atomic_bool faults[FAULT_COUNT];
+static const fault_t* _Atomic chosen;
+static void* _Atomic devices[2];
+static atomic_int live_objects;
 static _Thread_local bool opened_here;
 
-static bool has(fault_t fault) {
-  return faults[fault];
+/* Whether another thread calls the slot while this one gives way. */
+static bool races(void) {
+  static atomic_int inside;
+  const bool is_second = inside++ > 0;
+  sched_yield();
+  --inside;
+  return is_second;
 }
 
-static megcoreStatus_t start_thread(void* (*body)(void*), void* argument) {
-  pthread_t thread;
-  if (pthread_create(&thread, NULL, body, argument) != 0) {
-    return core->fail(megcoreErrorResourceLimit, "cannot start a thread");
+static bool one_in_16(void) {
+  static _Atomic uint64_t calls;
+  uint64_t mixed = (++calls + (uint64_t)getpid() * 7919) * UINT64_C(0x9e3779b97f4a7c15);
+  mixed = (mixed ^ mixed >> 29) * UINT64_C(0xbf58476d1ce4e5b9);
+  return mixed >> 60 == 0;
+}
+
+static bool is_due(when_t when, const void* device) {
+  switch (when) {
+    case ONE_IN_16:
+      return one_in_16();
+    case IN_A_CROWD:
+      return live_objects > CROWD;
+    case ON_FRESH_THREADS:
+      return !opened_here;
+    case ON_ORDINAL_1:
+      return device == devices[1];
+    case IN_A_RACE:
+      return races();
+    default:
+      return true;
   }
-  pthread_detach(thread);
+}
+
+enum { NO_HARM = -1 };
+
+/* The harm that this call of the slot does. It may not return. */
+static int harm_of(const char* slot, const void* device) {
+  const fault_t* fault = chosen;
+  if (fault == NULL || strcmp(fault->slot, slot) != 0 || !is_due(fault->when, device)) {
+    return NO_HARM;
+  }
+  if (fault->harm == CRASHES) (void)raise(SIGSEGV);
+  while (fault->harm == HANGS) pause();
+  return (int)fault->harm;
+}
+
+static bool skips(int harm) {
+  return harm == DOES_NOTHING || harm == FAILS;
+}
+
+static megcoreStatus_t skipped(int harm) {
+  return harm == FAILS ? core->fail(megcoreErrorBackend, "something went wrong") : megcoreSuccess;
+}
+
+/* The queue that gets the work: null makes it a blocking call. */
+static void* spoil_queue(int harm, void* device, void* queue) {
+  if (harm == WAITS && queue != NULL) sim->synchronizeQueue(device, queue);
+  return harm == OVERTAKES ? NULL : queue;
+}
+
+static size_t spoil_size(int harm, size_t size) {
+  if (harm == SHORT_TAIL && size > 16) return size - size % 16;
+  if (harm == OVERRUN) return (size + 15) / 16 * 16;
+  const size_t cut = harm == SIZE_16 ? (uint16_t)size : harm == SIZE_32 ? (uint32_t)size : size;
+  return cut != 0 ? cut : size;
+}
+
+static size_t spoil_count(int harm, size_t count) {
+  return harm == COUNT_16 && (uint16_t)count > 1 ? (uint16_t)count : count;
+}
+
+static size_t spoil_pitch(int harm, size_t pitch) {
+  return harm == PITCH_16 ? (uint16_t)pitch : harm == PITCH_32 ? (uint32_t)pitch : pitch;
+}
+
+static megcoreNativeMemory_t spoil_place(int harm, megcoreNativeMemory_t place) {
+  if (harm == OFFSET_32) place.offset = (uint32_t)place.offset;
+  if (harm == NO_OFFSET) place.offset = 0;
+  return place;
+}
+
+static megcoreBackendCopy_t spoil_copy(int harm, megcoreBackendCopy_t copy) {
+  if (harm == OVER_READ && copy.kind == megcoreMemcpyHostToDevice) {
+    /* As a loop does that loads whole words from where the source starts. */
+    (void)((volatile char*)copy.src.allocation)[copy.src.offset + (copy.size - 1) / 8 * 8 + 7];
+  }
+  return (megcoreBackendCopy_t){spoil_place(harm, copy.dst), spoil_place(harm, copy.src),
+                                spoil_size(harm, copy.size), copy.kind};
+}
+
+static megcoreBackendFill_t spoil_fill(int harm, megcoreBackendFill_t fill) {
+  fill.dst = spoil_place(harm, fill.dst);
+  fill.size = spoil_size(harm, fill.size);
+  if (harm == BYTE_PATTERN) memset(fill.pattern, fill.pattern[0], sizeof fill.pattern);
+  return fill;
+}
+
+static megcoreBackendValue_t spoil_value(int harm, megcoreBackendValue_t value) {
+  value.word = spoil_place(harm, value.word);
+  if (harm == VALUE_32) value.value = (uint32_t)value.value;
+  return value;
+}
+
+/* Counts an object that a slot has made, or puts the one before it in its place. */
+static megcoreStatus_t made(int harm, megcoreStatus_t status, void** object,
+                            void* _Atomic* latest) {
+  if (status != megcoreSuccess) return harm == VAGUE_ERROR ? skipped(FAILS) : status;
+  ++live_objects;
+  if (harm == GIVES_LATEST && *latest != NULL) *object = *latest;
+  if (harm == MISALIGNS) *object = (char*)*object + 8;
+  *latest = *object;
   return megcoreSuccess;
 }
 
+static bool releases(const char* slot, const void* device) {
+  --live_objects;
+  return harm_of(slot, device) != DOES_NOTHING;
+}
+
+static bool start_thread(void* (*body)(void*), void* argument) {
+  pthread_t thread;
+  return pthread_create(&thread, NULL, body, argument) == 0 && pthread_detach(thread) == 0;
+}
+
 static void* spin(void* unused) {
-  while (has(SPINNING)) {
+  while (chosen != NULL) {
   }
   return unused;
 }
@@ -74,78 +285,133 @@ static void* spin(void* unused) {
 /* The faults' options come first, then the simulator's own. */
 static megcoreStatus_t broken_open(int ordinal, const uint64_t* options, void** device,
                                    megcoreBackendLimits_t* limits) {
-  for (int fault = 0; fault < FAULT_COUNT; ++fault) faults[fault] = options[fault] != 0;
+  for (int index = 0; index < FAULT_COUNT; ++index) {
+    if (options[index] != 0) chosen = &faults[index];
+  }
   opened_here = true;
-  if (has(SPINNING)) start_thread(spin, NULL);
   const megcoreStatus_t status = sim->open(ordinal, options + FAULT_COUNT, device, limits);
-  if (has(FALSE_ALIGNMENT)) limits->alignment = (size_t)1 << 30;
-  return status;
+  if (status != megcoreSuccess) return status;
+  if (devices[1] == *device) devices[1] = NULL;
+  if (ordinal < 2) devices[ordinal] = *device;
+  static bool spins;
+  if (harm_of("open", *device) == SPINS && !spins) spins = start_thread(spin, NULL);
+  return megcoreSuccess;
 }
 
 static megcoreStatus_t broken_allocate(void* device, size_t size, void** allocation) {
-  if (has(ONE_THREAD) && !opened_here) {
-    return core->fail(megcoreErrorBackend, "this thread has no context");
-  }
-  const megcoreStatus_t status = sim->allocate(device, size, allocation);
-  if (status == megcoreSuccess || !has(VAGUE_EXHAUSTION)) return status;
-  return core->fail(megcoreErrorBackend, "something went wrong");
+  static void* _Atomic latest;
+  const int harm = harm_of("allocate", device);
+  if (harm == FAILS) return skipped(harm);
+  if (harm == WRONG_ORDINAL) device = devices[0];
+  return made(harm, sim->allocate(device, spoil_size(harm, size), allocation), allocation, &latest);
 }
 
 static void broken_free(void* device, void* allocation, size_t size) {
-  if (!has(LEAKING_FREE)) sim->free(device, allocation, size);
+  if (releases("free", device)) sim->free(device, allocation, size);
+}
+
+static megcoreStatus_t broken_allocate_host(void* device, size_t size, void** address,
+                                            void** token) {
+  static void* _Atomic latest;
+  const int harm = harm_of("allocateHost", device);
+  if (harm == FAILS) return skipped(harm);
+  return made(harm, sim->allocateHost(device, spoil_size(harm, size), address, token), address,
+              &latest);
+}
+
+static void broken_free_host(void* device, void* address, size_t size, void* token) {
+  if (releases("freeHost", device)) sim->freeHost(device, address, size, token);
 }
 
 static void* broken_resolve(void* device, megcoreNativeMemory_t memory, size_t size) {
-  if (has(KERNEL_OFFSET)) memory.offset = 0;
-  return sim->resolve(device, memory, size);
-}
-
-static megcoreBackendCopy_t spoil_copy(megcoreBackendCopy_t copy) {
-  if (has(SHORT_COPY) && copy.size > 8) copy.size -= copy.size % 8;
-  if (has(COPY_SIZE_32)) copy.size = (uint32_t)copy.size;
-  if (has(OFFSET_32)) {
-    copy.dst.offset = (uint32_t)copy.dst.offset;
-    copy.src.offset = (uint32_t)copy.src.offset;
-  }
-  return copy;
+  return sim->resolve(device, spoil_place(harm_of("resolve", device), memory), size);
 }
 
 static megcoreStatus_t broken_copy(void* device, const megcoreBackendCopy_t* copy,
                                    const megcoreParallel_t* parallel) {
-  const megcoreBackendCopy_t spoiled = spoil_copy(*copy);
-  return sim->copy(device, &spoiled, parallel);
+  const int harm = harm_of("copy", device);
+  const megcoreBackendCopy_t spoiled = spoil_copy(harm, *copy);
+  return skips(harm) ? skipped(harm) : sim->copy(device, &spoiled, parallel);
+}
+
+static megcoreStatus_t broken_fill(void* device, const megcoreBackendFill_t* fill,
+                                   const megcoreParallel_t* parallel) {
+  const int harm = harm_of("fill", device);
+  const megcoreBackendFill_t spoiled = spoil_fill(harm, *fill);
+  return skips(harm) ? skipped(harm) : sim->fill(device, &spoiled, parallel);
+}
+
+static megcoreStatus_t broken_create_queue(void* device, void** queue) {
+  static void* _Atomic latest;
+  const int harm = harm_of("createQueue", device);
+  if (harm == FAILS) return skipped(harm);
+  return made(harm, sim->createQueue(device, queue), queue, &latest);
+}
+
+static megcoreStatus_t broken_create_urgent_queue(void* device, int priority, void** queue) {
+  static void* _Atomic latest;
+  return made(NO_HARM, sim->createQueueWithPriority(device, priority, queue), queue, &latest);
+}
+
+static void broken_destroy_queue(void* device, void* queue) {
+  if (releases("destroyQueue", device)) sim->destroyQueue(device, queue);
+}
+
+static megcoreStatus_t broken_synchronize_queue(void* device, void* queue) {
+  const int harm = harm_of("synchronizeQueue", device);
+  return skips(harm) ? skipped(harm) : sim->synchronizeQueue(device, queue);
 }
 
 static megcoreStatus_t broken_enqueue_copy(void* device, void* queue,
                                            const megcoreBackendCopy_t* copy) {
-  const megcoreBackendCopy_t spoiled = spoil_copy(*copy);
-  if (has(OVERTAKING_COPY)) return sim->copy(device, &spoiled, NULL);
-  return sim->enqueueCopy(device, queue, &spoiled);
+  const int harm = harm_of("enqueueCopy", device);
+  const megcoreBackendCopy_t spoiled = spoil_copy(harm, *copy);
+  if (skips(harm)) return skipped(harm);
+  queue = spoil_queue(harm, device, queue);
+  return queue ? sim->enqueueCopy(device, queue, &spoiled) : sim->copy(device, &spoiled, NULL);
 }
 
 static megcoreStatus_t broken_enqueue_fill(void* device, void* queue,
                                            const megcoreBackendFill_t* fill) {
-  megcoreBackendFill_t spoiled = *fill;
-  if (has(FILL_SIZE_32)) spoiled.size = (uint32_t)fill->size;
-  if (has(FILL_OVERRUN)) spoiled.size = (fill->size + 15) / 16 * 16;
-  if (has(BYTE_PATTERN)) memset(spoiled.pattern, fill->pattern[0], sizeof spoiled.pattern);
-  return sim->enqueueFill(device, queue, &spoiled);
+  const int harm = harm_of("enqueueFill", device);
+  const megcoreBackendFill_t spoiled = spoil_fill(harm, *fill);
+  if (skips(harm)) return skipped(harm);
+  queue = spoil_queue(harm, device, queue);
+  return queue ? sim->enqueueFill(device, queue, &spoiled) : sim->fill(device, &spoiled, NULL);
 }
 
-static megcoreStatus_t broken_synchronize_queue(void* device, void* queue) {
-  return has(EARLY_SYNCHRONIZE) ? megcoreSuccess : sim->synchronizeQueue(device, queue);
+static megcoreStatus_t broken_create_event(void* device, int timed, void** event) {
+  static void* _Atomic latest;
+  const int harm = harm_of("createEvent", device);
+  if (harm == FAILS) return skipped(harm);
+  return made(harm, sim->createEvent(device, timed, event), event, &latest);
+}
+
+static void broken_destroy_event(void* device, void* event) {
+  if (releases("destroyEvent", device)) sim->destroyEvent(device, event);
+}
+
+static megcoreStatus_t broken_record_event(void* device, void* queue, void* event) {
+  const int harm = harm_of("recordEvent", device);
+  spoil_queue(harm, device, queue);
+  return skips(harm) ? skipped(harm) : sim->recordEvent(device, queue, event);
 }
 
 static megcoreStatus_t broken_enqueue_wait(void* device, void* queue, void* event) {
-  return has(DROPPED_WAIT) ? megcoreSuccess : sim->enqueueWait(device, queue, event);
+  const int harm = harm_of("enqueueWait", device);
+  if (harm == WAITS) return sim->synchronizeEvent(device, event);
+  return skips(harm) ? skipped(harm) : sim->enqueueWait(device, queue, event);
 }
 
 static megcoreStatus_t broken_query_event(void* device, void* event) {
-  return has(EARLY_EVENT) ? megcoreSuccess : sim->queryEvent(device, event);
+  const int harm = harm_of("queryEvent", device);
+  if (harm == WAITS) return sim->synchronizeEvent(device, event);
+  return skips(harm) ? skipped(harm) : sim->queryEvent(device, event);
 }
 
 static megcoreStatus_t broken_synchronize_event(void* device, void* event) {
-  return has(EARLY_EVENT) ? megcoreSuccess : sim->synchronizeEvent(device, event);
+  const int harm = harm_of("synchronizeEvent", device);
+  return skips(harm) ? skipped(harm) : sim->synchronizeEvent(device, event);
 }
 
 typedef struct {
@@ -162,17 +428,19 @@ static void* make_call(void* argument) {
 
 static void make_call_on_new_thread(void* call, megcoreStatus_t status) {
   (void)status;
-  if (start_thread(make_call, call) != megcoreSuccess) make_call(call);
+  if (!start_thread(make_call, call)) abort();
 }
 
 static megcoreStatus_t broken_enqueue_callback(void* device, void* queue,
                                                megcoreBackendCallback_t callback, void* user) {
-  if (has(LOST_CALLBACK)) return megcoreSuccess;
-  if (has(EARLY_CALLBACK)) {
+  const int harm = harm_of("enqueueCallback", device);
+  if (skips(harm)) return skipped(harm);
+  if (spoil_queue(harm, device, queue) == NULL) {
     callback(user, megcoreSuccess);
     return megcoreSuccess;
   }
-  if (!has(DETACHED_CALLBACK)) return sim->enqueueCallback(device, queue, callback, user);
+  if (harm == REPEATS) sim->enqueueCallback(device, queue, callback, user);
+  if (harm != DETACHES) return sim->enqueueCallback(device, queue, callback, user);
   call_t* call = malloc(sizeof *call);
   if (call == NULL) return core->fail(megcoreErrorMemoryAllocation, "out of host memory");
   *call = (call_t){callback, user};
@@ -182,15 +450,100 @@ static megcoreStatus_t broken_enqueue_callback(void* device, void* queue,
 }
 
 static megcoreStatus_t broken_elapsed(void* device, void* start, void* end, int64_t* nanoseconds) {
+  const int harm = harm_of("elapsed", device);
   const megcoreStatus_t status = sim->elapsed(device, start, end, nanoseconds);
-  if (status == megcoreSuccess && has(MICROSECONDS)) *nanoseconds /= 1000;
-  return status;
+  if (status == megcoreSuccess && harm == WRONG_UNIT) *nanoseconds /= 1000;
+  return skips(harm) ? skipped(harm) : status;
+}
+
+static megcoreStatus_t broken_commit(void* device, megcoreNativeMemory_t pages, size_t size) {
+  const int harm = harm_of("commit", device);
+  if (harm == SHORT_TAIL && size % (4 << 20) == 0) size /= 2;
+  return skips(harm) ? skipped(harm) : sim->commit(device, spoil_place(harm, pages), size);
+}
+
+static void broken_decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
+  if (!skips(harm_of("decommit", device))) sim->decommit(device, pages, size);
+}
+
+static megcoreStatus_t broken_copy_2d(void* device, void* queue,
+                                      const megcoreBackendCopy2D_t* copy) {
+  const int harm = harm_of("copy2D", device);
+  megcoreBackendCopy2D_t spoiled = {spoil_copy(harm, copy->first), spoil_count(harm, copy->height),
+                                    spoil_pitch(harm, copy->dstPitch),
+                                    spoil_pitch(harm, copy->srcPitch)};
+  if (harm == WRITES_GAPS && copy->dstPitch == copy->srcPitch) {
+    const megcoreBackendCopy2D_t wide = {
+        {copy->first.dst, copy->first.src, copy->dstPitch, copy->first.kind},
+        copy->height - 1,
+        copy->dstPitch,
+        copy->srcPitch};
+    if (wide.height > 1) sim->copy2D(device, queue, &wide);
+  }
+  if (skips(harm)) return skipped(harm);
+  return sim->copy2D(device, spoil_queue(harm, device, queue), &spoiled);
+}
+
+static megcoreStatus_t broken_copy_batch(void* device, void* queue,
+                                         const megcoreBackendCopy_t* copies, size_t count) {
+  const int harm = harm_of("copyBatch", device);
+  if (skips(harm)) return skipped(harm);
+  return sim->copyBatch(device, spoil_queue(harm, device, queue), copies, spoil_count(harm, count));
+}
+
+static megcoreStatus_t broken_copy_strided(void* device, void* queue,
+                                           const megcoreBackendStrided_t* copy) {
+  const int harm = harm_of("copyStrided", device);
+  megcoreBackendStrided_t spoiled = *copy;
+  spoiled.units = 1;
+  for (size_t axis = 0; axis < copy->rank; ++axis) {
+    spoiled.shape[axis] = spoil_count(harm, copy->shape[axis]);
+    spoiled.units *= spoiled.shape[axis];
+    spoiled.dstStrides[axis] = (ptrdiff_t)spoil_pitch(harm, (size_t)copy->dstStrides[axis]);
+  }
+  if (skips(harm)) return skipped(harm);
+  return sim->copyStrided(device, spoil_queue(harm, device, queue), &spoiled);
+}
+
+static megcoreStatus_t broken_write_value(void* device, void* queue,
+                                          const megcoreBackendValue_t* value) {
+  const int harm = harm_of("writeValue", device);
+  const megcoreBackendValue_t spoiled = spoil_value(harm, *value);
+  if (skips(harm)) return skipped(harm);
+  return sim->writeValue(device, spoil_queue(harm, device, queue), &spoiled);
+}
+
+static megcoreStatus_t broken_enqueue_value_wait(void* device, void* queue,
+                                                 const megcoreBackendValue_t* value) {
+  const int harm = harm_of("enqueueValueWait", device);
+  const megcoreBackendValue_t spoiled = spoil_value(harm, *value);
+  return skips(harm) ? skipped(harm) : sim->enqueueValueWait(device, queue, &spoiled);
+}
+
+static megcoreStatus_t broken_enqueue_reduce(void* device, void* queue,
+                                             const megcoreBackendReduce_t* reduce) {
+  const int harm = harm_of("enqueueReduce", device);
+  megcoreBackendReduce_t spoiled = *reduce;
+  spoiled.dst = spoil_place(harm, reduce->dst);
+  spoiled.size = spoil_size(harm, reduce->size);
+  spoil_queue(harm, device, queue);
+  return skips(harm) ? skipped(harm) : sim->enqueueReduce(device, queue, &spoiled);
+}
+
+static megcoreStatus_t broken_map(void* device, megcoreNativeMemory_t pages, size_t size,
+                                  void* physical) {
+  const int harm = harm_of("map", device);
+  return skips(harm) ? skipped(harm) : sim->map(device, pages, size, physical);
+}
+
+static void broken_destroy_physical(void* device, void* physical, size_t size) {
+  if (!skips(harm_of("destroyPhysical", device))) sim->destroyPhysical(device, physical, size);
 }
 
 static const megcoreBackendOption_t* list_options(void) {
   static megcoreBackendOption_t options[FAULT_COUNT + MEGCORE_BACKEND_MAX_OPTIONS + 1];
-  for (int fault = 0; fault < FAULT_COUNT; ++fault) {
-    options[fault] = (megcoreBackendOption_t){fault_names[fault], megcoreOptionSwitch, 0};
+  for (int index = 0; index < FAULT_COUNT; ++index) {
+    options[index] = (megcoreBackendOption_t){faults[index].name, megcoreOptionSwitch, 0};
   }
   for (int index = 0; sim->options[index].name != NULL; ++index) {
     options[FAULT_COUNT + index] = sim->options[index];
@@ -208,15 +561,34 @@ const megcoreBackend_t* megcorePluginEntry(const megcoreBackendServices_t* servi
   table.open = broken_open;
   table.allocate = broken_allocate;
   table.free = broken_free;
-  table.resolve = broken_resolve;
   table.copy = broken_copy;
-  table.enqueueCopy = broken_enqueue_copy;
-  table.enqueueFill = broken_enqueue_fill;
+  table.resolve = broken_resolve;
+  table.allocateHost = broken_allocate_host;
+  table.freeHost = broken_free_host;
+  table.fill = broken_fill;
+  table.createQueue = broken_create_queue;
+  table.createQueueWithPriority = broken_create_urgent_queue;
+  table.destroyQueue = broken_destroy_queue;
   table.synchronizeQueue = broken_synchronize_queue;
+  table.enqueueCopy = broken_enqueue_copy;
+  table.createEvent = broken_create_event;
+  table.destroyEvent = broken_destroy_event;
+  table.recordEvent = broken_record_event;
   table.enqueueWait = broken_enqueue_wait;
   table.queryEvent = broken_query_event;
   table.synchronizeEvent = broken_synchronize_event;
+  table.enqueueFill = broken_enqueue_fill;
   table.enqueueCallback = broken_enqueue_callback;
   table.elapsed = broken_elapsed;
+  table.commit = broken_commit;
+  table.decommit = broken_decommit;
+  table.copy2D = broken_copy_2d;
+  table.copyBatch = broken_copy_batch;
+  table.copyStrided = broken_copy_strided;
+  table.writeValue = broken_write_value;
+  table.enqueueValueWait = broken_enqueue_value_wait;
+  table.enqueueReduce = broken_enqueue_reduce;
+  table.map = broken_map;
+  table.destroyPhysical = broken_destroy_physical;
   return &table;
 }

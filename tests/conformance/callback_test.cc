@@ -6,6 +6,7 @@
 
 #include "tests/conformance/child.h"
 #include "tests/conformance/composing.h"
+#include "tests/conformance/idle.h"
 
 namespace conformance {
 namespace {
@@ -104,14 +105,7 @@ TEST_F(HeldCallbacks, AStuckEventHoldsUpNoOtherAndCostsLittle) {
   after(early, done, expectSuccess);
   first.open();
   awaitCount(done, 2);
-  // The span grows while the share is too high, so that fixed costs count for less.
-  double share = 1;
-  for (int span = 30; span <= 480 && share >= 0.2; span *= 4) {
-    const clock_t before = clock();
-    std::this_thread::sleep_for(std::chrono::milliseconds(span));
-    share = static_cast<double>(clock() - before) / CLOCKS_PER_SEC / (span * 1e-3);
-  }
-  EXPECT_LT(share, 0.2);
+  EXPECT_LT(coreShare(0.2), 0.2);
   EXPECT_EQ(stuck, 0);
   second.open();
   awaitCount(stuck, 1);

@@ -75,7 +75,7 @@ std::string describe(int status) {
 }
 
 [[noreturn]] void serve(int socket) {
-  // If the watchdog ends the suite, a hung child goes with it.
+  // If the supervisor ends the tests, a hung child goes with it.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Scenario scenario = nullptr;
   while (recv(socket, &scenario, sizeof scenario, MSG_WAITALL) == sizeof scenario) {

@@ -1,8 +1,9 @@
 #!/bin/bash
-# The suite's command line and its table.
-# Usage: command_test.sh SUITE
+# The suite's command line and its table, and how it goes on after a crash or a hang.
+# Usage: command_test.sh SUITE BROKEN_PLUGIN
 set -u
 suite=$1
+export MEGCORE_PLUGINS=$2
 failures=0
 
 # expect STATUS PATTERN ARGUMENT...
@@ -39,5 +40,35 @@ expect 0 'InfersTheDirection/dispatcher' cpu --gtest_list_tests
 expect 0 '^fill +native +3 +0 +0$' cpu --gtest_filter='Fill.Refuses*'
 expect 0 '^fill +emulated +1 +0 +0$' sim,fill=off,queued_fill=off --gtest_filter='Fill.Refuses*'
 expect 0 '^parallel dispatch +absent +0 +0 +1$' sim --gtest_filter='Parallel.RunsEach*'
+expect 0 '^managed memory +absent ' sim --no-managed --gtest_filter='AllocationOptions.*'
+expect 0 '^fill +native +3 +0 +0$' cpu --in-process --gtest_filter='Fill.Refuses*'
+
+# shows PATTERN...: each is in $report.
+shows() {
+  local pattern
+  for pattern; do
+    grep -Eq -- "$pattern" <<<"$report" && continue
+    printf 'FAILED: expected /%s/ in:\n%s\n' "$pattern" "$report"
+    failures=$((failures + 1))
+  done
+}
+
+xml=$(mktemp)
+trap 'rm -f "$xml"' EXIT
+report=$("$suite" broken,crashing_fill --quick --gtest_output="xml:$xml" \
+  --gtest_filter='SlotFill.TakesEvery*:SlotStream.CacheHints*' 2>&1; echo "status $?"; cat "$xml")
+shows '^fill crashes: Segmentation fault$' '^  trying: fill, size [0-9]+, offset' \
+  'OK \] SlotStream.CacheHints' '^slots +failed +1 +1 +0$' '^status 1$' \
+  '<testsuites tests="2" failures="1"' '<failure message=".*fill crashes:'
+
+report=$("$suite" broken,hanging_rows --quick --timeout=3 \
+  --gtest_filter='SlotCopy2D.TakesWide*:SlotDevice.Describes*:Error.*' 2>&1; echo "status $?")
+shows '^copy2D hangs: not finished after 3 s' '^slots +failed +1 +1 +0$' \
+  '^basics +native +[1-9][0-9]* +0 ' '^Slots at fault: copy2D$' '^status 1$'
+
+# A feature that only uses a faulty slot is not blamed for it.
+report=$("$suite" broken,byte_pattern --quick --gtest_filter='SlotFill.Likewise*:Fill.Keeps*' 2>&1)
+shows '^enqueueFill: the destination: repeats the pattern$' '^  arguments: size [0-9]+, offset' \
+  '^  expected: +0x' '^  got: +0x' '^fill +affected +0 +1 +0 +by enqueueFill$'
 
 exit $((failures > 0))

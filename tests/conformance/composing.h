@@ -71,7 +71,7 @@ inline void countCall(void* count) {
   ++*static_cast<Count*>(count);
 }
 
-// Calls nothing of megcore's, so the callbacks must come by themselves. The suite's watchdog ends a
+// Calls nothing of megcore's, so the callbacks must come by themselves. The supervisor ends a
 // wait that is in vain.
 inline void awaitCount(const Count& count, int target) {
   while (count < target) std::this_thread::sleep_for(std::chrono::microseconds(100));

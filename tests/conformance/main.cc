@@ -1,4 +1,4 @@
-// megcore-conformance: checks that a device keeps the promises of megcore's API.
+// megcore-conformance: checks that a device keeps the backend contract and the promises of the API.
 #include <glog/logging.h>
 #include <gtest/gtest.h>
 #include <megcore_glog.h>
@@ -7,24 +7,29 @@
 #include <cstdlib>
 #include <string>
 
+#include "tests/conformance/board.h"
 #include "tests/conformance/child.h"
 #include "tests/conformance/fixture.h"
 #include "tests/conformance/report.h"
 #include "tests/conformance/settings.h"
+#include "tests/conformance/supervisor.h"
+#include "tests/conformance/watched_slots.h"
 
 namespace conformance {
 namespace {
 
 constexpr char kUsage[] =
     R"(Usage: megcore-conformance [OPTION]... SPEC
-Checks that a device keeps the promises of megcore's API, and prints a table of its features.
+Checks each slot of a device's backend, then megcore's API on top of it, and prints a table.
 
 SPEC names the device: cpu, atlas:1, sim,seed=7. To test a plugin, list it in MEGCORE_PLUGINS.
 
   --quick        leave out the tests that touch gigabytes of memory
-  --seed=N       the seed of the first random program (default 1)
+  --no-managed   treat the device as one without managed memory
+  --seed=N       the seed of the random cases and programs (default 1)
   --programs=N   how many random programs to run (default 8)
   --timeout=N    seconds after which one test counts as hung (default 100)
+  --in-process   run without a supervisor, for a debugger; a crash ends the run
   --verbose      print the log as it is written, not only for a test that fails
   --gtest_*      GoogleTest's flags, such as --gtest_filter='Copy.*', --gtest_list_tests,
                  --gtest_brief=1, --gtest_repeat=N and --gtest_output=xml:FILE
@@ -36,6 +41,7 @@ Exit status: 0 if the device conforms, 1 if a test fails, 2 if the tests could n
 
 [[noreturn]] void refuse(const std::string& reason) {
   (void)fprintf(stderr, "megcore-conformance: %s\n", reason.c_str());
+  board().isFinished = true;
   exit(2);
 }
 
@@ -72,6 +78,10 @@ void parseArgument(const std::string& argument) {
   }
   if (argument == "--quick") {
     chosen.quick = true;
+  } else if (argument == "--no-managed") {
+    chosen.managed = false;
+  } else if (argument == "--in-process") {
+    chosen.inProcess = true;
   } else if (argument == "--verbose") {
     chosen.verbose = true;
   } else if (startsWith(argument, "-")) {
@@ -95,7 +105,7 @@ void startLog(const char* program) {
 
 void surveyDevice() {
   megcoreDeviceHandle_t device = nullptr;
-  if (megcoreOpenDevice(&device, settings().spec.c_str()) != megcoreSuccess) {
+  if (!watchSlots() || megcoreOpenDevice(&device, settings().spec.c_str()) != megcoreSuccess) {
     refuse(megcoreGetLastError());
   }
   megcorePlatform_t platform = megcorePlatformOther;
@@ -108,12 +118,12 @@ void surveyDevice() {
   megcoreDestroyDeviceHandle(device);
 }
 
-int run(int argc, char** argv) {
-  for (int index = 1; index < argc; ++index) parseArgument(argv[index]);
-  if (settings().spec.empty()) refuse("name a device, such as cpu or sim; --help says more");
+int work(int argc, char** argv) {
+  // What was printed before a crash must not be lost with it.
+  (void)setvbuf(stdout, nullptr, _IOLBF, 0);
+  board().begin(nullptr);
   if (!startChildFactory()) refuse("cannot start a child process");
   startLog(argv[0]);
-  startReport();
   surveyDevice();
 
   // GoogleTest takes out the flags that it knows.
@@ -121,12 +131,21 @@ int run(int argc, char** argv) {
   for (int index = 1; index < argc; ++index) {
     if (startsWith(argv[index], "--gtest_")) refuse(std::string("unknown option ") + argv[index]);
   }
+  startReport();
   const int status = RUN_ALL_TESTS();
+  board().begin(nullptr);
+  board().isFinished = true;
   const testing::UnitTest& all = *testing::UnitTest::GetInstance();
   if (all.test_to_run_count() == 0 && getenv("GTEST_TOTAL_SHARDS") == nullptr) {
     refuse("no test matches the filter");
   }
   return status;
+}
+
+int run(int argc, char** argv) {
+  for (int index = 1; index < argc; ++index) parseArgument(argv[index]);
+  if (settings().spec.empty()) refuse("name a device, such as cpu or sim; --help says more");
+  return supervise([=] { return work(argc, argv); });
 }
 
 }  // namespace

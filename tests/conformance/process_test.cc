@@ -9,6 +9,7 @@
 
 #include "tests/conformance/child.h"
 #include "tests/conformance/fixture.h"
+#include "tests/conformance/idle.h"
 
 namespace conformance {
 namespace {
@@ -212,26 +213,11 @@ TEST(Exit, WaitsForNothingAndLateReleasesSucceed) {
   EXPECT_EQ(runInChild(scenario), "");
 }
 
-// A thread that spins exceeds this even on a machine with far more work than cores.
-constexpr double kIdleShare = 0.05;
-
-// The share of a core that the whole process uses during `wait`. While it is too high the wait gets
-// longer, so that fixed costs, which a slow machine inflates, count for less.
-double coreShare(const std::function<void(std::chrono::milliseconds)>& wait) {
-  double share = 1;
-  for (int span = 30; span <= 480 && share >= kIdleShare; span *= 4) {
-    const clock_t before = clock();
-    wait(std::chrono::milliseconds(span));
-    share = static_cast<double>(clock() - before) / CLOCKS_PER_SEC / (span * 1e-3);
-  }
-  return share;
-}
-
 TEST_F(Idle, HandlesUseNoCpu) {
   covers(megcoreFeatureQueues);
   EXPECT_OK(megcoreMemset(comp, deviceMemory(kSize), 1, kSize));
   EXPECT_OK(megcoreSynchronize(comp));
-  EXPECT_LT(coreShare([](auto span) { std::this_thread::sleep_for(span); }), kIdleShare);
+  EXPECT_LT(coreShare(kIdleShare), kIdleShare);
 }
 
 TEST_F(Idle, WaitsUseNoCpuWithoutSpinning) {
@@ -242,7 +228,8 @@ TEST_F(Idle, WaitsUseNoCpuWithoutSpinning) {
       onHost(comp, [span] { std::this_thread::sleep_for(span); });
       EXPECT_OK(byEvent ? megcoreSynchronizeEvent(record(comp), -1) : megcoreSynchronize(comp));
     };
-    EXPECT_LT(coreShare(wait), kIdleShare) << (byEvent ? "for an event" : "for the handle");
+    EXPECT_LT(coreShare(kIdleShare, wait), kIdleShare)
+        << (byEvent ? "for an event" : "for the handle");
   }
 }
 

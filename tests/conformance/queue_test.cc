@@ -64,7 +64,7 @@ TEST_P(Queue, WorkCompletesWithNoFurtherCall) {
   EXPECT_OK(megcoreMemset(comp, deviceMemory(kSize), 1, kSize));
   onHost(comp, [done] { *done = true; });
   EXPECT_TRUE(*done || GetParam() == HandleKind::kAsync) << "not complete on return";
-  // The watchdog ends this wait.
+  // The supervisor ends this wait.
   while (!*done) std::this_thread::sleep_for(std::chrono::microseconds(200));
 }
 

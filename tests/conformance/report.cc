@@ -1,69 +1,84 @@
 #include "tests/conformance/report.h"
 
+#include <fcntl.h>
 #include <glog/logging.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <chrono>
-#include <condition_variable>
-#include <cstdio>
+#include <cstring>
 #include <mutex>
-#include <set>
-#include <thread>
-#include <vector>
 
-#include "tests/conformance/settings.h"
+#include "tests/conformance/board.h"
+#include "tests/conformance/watched_slots.h"
 
 namespace conformance {
 namespace {
 
-struct Row {
-  std::string name;
-  const char* support;
-  int passed = 0;
-  int failed = 0;
-  int skipped = 0;
-};
-
-const char* supportName(megcoreSupport_t support) {
-  if (support == megcoreSupportNative) return "native";
-  return support == megcoreSupportEmulated ? "emulated" : "absent";
+std::string nameOf(const testing::TestInfo& test) {
+  return std::string(test.test_suite_name()) + "." + test.name();
 }
+
+Board::Test* find(const std::string& name) {
+  Board& shared = board();
+  for (Board::Test* test = shared.tests; test < shared.tests + shared.testCount; ++test) {
+    if (name == test->name) return test;
+  }
+  return nullptr;
+}
+
+// Keeps GoogleTest from printing again what an earlier process has.
+void setMuted(bool isMuted) {
+  static int kept = -1;
+  if (isMuted == (kept >= 0)) return;
+  (void)fflush(stdout);
+  const int other = isMuted ? open("/dev/null", O_WRONLY | O_CLOEXEC) : kept;
+  kept = isMuted ? dup(STDOUT_FILENO) : -1;
+  dup2(other, STDOUT_FILENO);
+  close(other);
+}
+
+// For a process that takes over. It runs the tests that are left, and fails those that have failed
+// without running them, so that GoogleTest's summary and XML have every failure.
+class Sequel final : public testing::EmptyTestEventListener {
+ public:
+  Sequel() {
+    std::string filter;
+    for (const Board::Test* test = board().tests; test < board().tests + board().testCount;
+         ++test) {
+      if (test->outcome == Board::kPending || test->outcome == Board::kFailed) {
+        filter.append(test->name).append(":");
+      }
+    }
+    GTEST_FLAG_SET(filter, filter);
+    GTEST_FLAG_SET(repeat, 1);
+    unsetenv("GTEST_TOTAL_SHARDS");
+    unsetenv("GTEST_SHARD_INDEX");
+    setMuted(true);
+  }
+
+ private:
+  void OnTestStart(const testing::TestInfo& test) override {
+    const Board::Test* known = find(nameOf(test));
+    setMuted(known->outcome == Board::kFailed);
+    if (known->outcome == Board::kFailed) FAIL() << known->failure;
+  }
+
+  void OnEnvironmentsTearDownStart(const testing::UnitTest& /*all*/) override { setMuted(false); }
+};
 
 class Report final : public testing::EmptyTestEventListener, public google::LogSink {
  public:
-  Report() : watchdog_([this] { watch(); }) { google::AddLogSink(this); }
-
-  ~Report() override {
-    google::RemoveLogSink(this);
-    {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      over_ = true;
-    }
-    changed_.notify_one();
-    watchdog_.join();
-  }
-
-  void addRow(const char* name, megcoreSupport_t support) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    rows_.push_back({name, supportName(support)});
-  }
-
-  void cover(size_t row) {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    covered_.insert(row);
-  }
+  explicit Report(bool isSequel) : isSequel_(isSequel) { google::AddLogSink(this); }
+  ~Report() override { google::RemoveLogSink(this); }
 
   std::string log() {
     const std::lock_guard<std::mutex> lock(mutex_);
     return log_;
   }
 
-  void restart() {
+  void clearLog() {
     const std::lock_guard<std::mutex> lock(mutex_);
-    ++started_;
     log_.clear();
-    changed_.notify_one();
   }
 
  private:
@@ -74,102 +89,107 @@ class Report final : public testing::EmptyTestEventListener, public google::LogS
     log_.append("  ").append(message, length).append("\n");
   }
 
+  void OnTestIterationStart(const testing::UnitTest& all, int /*iteration*/) override {
+    for (int suite = 0; !isSequel_ && suite < all.total_test_suite_count(); ++suite) {
+      for (int index = 0; index < all.GetTestSuite(suite)->total_test_count(); ++index) {
+        plan(*all.GetTestSuite(suite)->GetTestInfo(index));
+      }
+    }
+  }
+
+  static void plan(const testing::TestInfo& test) {
+    if (!test.should_run()) return;
+    Board::Test* known = find(nameOf(test));
+    if (known == nullptr) {
+      CHECK_LT(board().testCount, std::size(board().tests));
+      known = &board().tests[board().testCount++];
+      setText(known->name, nameOf(test));
+    }
+    if (known->outcome != Board::kFailed) known->outcome = Board::kPending;
+  }
+
   void OnTestStart(const testing::TestInfo& test) override {
-    restart();
-    const std::lock_guard<std::mutex> lock(mutex_);
-    running_ = std::string(test.test_suite_name()) + "." + test.name();
-    covered_.clear();
+    clearLog();
+    Board::Test* known = find(nameOf(test));
+    if (!isSequel_ || known->outcome != Board::kFailed) board().begin(known);
+  }
+
+  void OnTestPartResult(const testing::TestPartResult& part) override {
+    Board::Test* test = board().running;
+    if (part.failed() && test != nullptr && test->failure[0] == '\0') {
+      setText(test->failure, part.message());
+    }
   }
 
   void OnTestEnd(const testing::TestInfo& test) override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    if (test.result()->Failed()) {
-      countFailure();
-    } else {
-      count(test.result()->Skipped() ? &Row::skipped : &Row::passed);
-    }
+    if (board().running == nullptr) return;
+    if (test.result()->Failed()) explainFailure();
+    board().count(test.result()->Failed()    ? Board::kFailed
+                  : test.result()->Skipped() ? Board::kSkipped
+                                             : Board::kPassed);
   }
 
-  void OnTestProgramEnd(const testing::UnitTest& /*all*/) override {
-    const std::lock_guard<std::mutex> lock(mutex_);
-    printTable();
-  }
-
-  void count(int Row::*outcome) {
-    if (covered_.empty()) covered_.insert(0);
-    for (const size_t row : covered_) ++(rows_.at(row).*outcome);
-  }
-
-  void countFailure() {
-    count(&Row::failed);
+  void explainFailure() {
     constexpr size_t kShown = 8000;
-    const size_t start = log_.size() > kShown ? log_.find('\n', log_.size() - kShown) + 1 : 0;
-    if (!log_.empty()) printf("The log ends with:\n%s", log_.c_str() + start);
-  }
-
-  void printTable() const {
-    printf("\n%s, megcore %s\n", settings().spec.c_str(), megcoreGetVersion());
-    printf("%-20s %-9s %7s %7s %7s\n", "Feature", "Result", "Passed", "Failed", "Skipped");
-    for (const Row& row : rows_) {
-      printf("%-20s %-9s %7d %7d %7d\n", row.name.c_str(), row.failed > 0 ? "failed" : row.support,
-             row.passed, row.failed, row.skipped);
-    }
-    (void)fflush(stdout);
-  }
-
-  // A hung call cannot be taken back, so the run ends there.
-  void watch() {
-    const std::chrono::seconds limit(settings().timeoutSeconds);
-    std::unique_lock<std::mutex> lock(mutex_);
-    while (!over_) {
-      const size_t seen = started_;
-      if (changed_.wait_for(lock, limit, [&] { return over_ || started_ != seen; })) continue;
-      printf("[  FAILED  ] %s hangs: not finished after %u s (see --timeout)\n", running_.c_str(),
-             settings().timeoutSeconds);
-      if (!rows_.empty()) countFailure();
-      printTable();
-      _exit(1);
+    const std::string text = log();
+    const size_t start = text.size() > kShown ? text.find('\n', text.size() - kShown) + 1 : 0;
+    if (!text.empty()) printf("The log ends with:\n%s", text.c_str() + start);
+    const SlotSet faulty = board().used & board().faulty;
+    if (faulty != 0 && board().triedSlot == 0) {
+      printf("It has used slots that failed above: %s\n", slotNames(faulty).c_str());
     }
   }
 
+  const bool isSequel_;
   std::mutex mutex_;
-  std::condition_variable changed_;
-  std::vector<Row> rows_;  // "basics", then each feature
-  std::set<size_t> covered_;
-  std::string running_ = "Opening the device";
   std::string log_;
-  size_t started_ = 0;
-  bool over_ = false;
-  std::thread watchdog_;
 };
 
 Report* report = nullptr;  // GoogleTest owns it
 
+void addRow(const char* name, megcoreSupport_t support) {
+  Board::Count& row = board().rows[board().rowCount++];
+  setText(row.name, name);
+  setText(row.support, support == megcoreSupportNative     ? "native"
+                       : support == megcoreSupportEmulated ? "emulated"
+                                                           : "absent");
+}
+
 }  // namespace
 
 void startReport() {
-  report = new Report;
-  testing::UnitTest::GetInstance()->listeners().Append(report);
+  testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+  const bool isSequel = board().testCount > 0;
+  if (isSequel) {
+    testing::TestEventListener* printer = listeners.Release(listeners.default_result_printer());
+    listeners.Append(new Sequel);
+    listeners.Append(printer);
+  }
+  report = new Report(isSequel);
+  listeners.Append(report);
 }
 
 void reportDevice(megcoreDeviceHandle_t device) {
-  report->addRow("basics", megcoreSupportNative);
+  if (board().rowCount > 0) return;
+  addRow("slots", megcoreSupportNative);
+  addRow("basics", megcoreSupportNative);
   for (int index = 0;; ++index) {
     const auto feature = static_cast<megcoreFeature_t>(index);
     const char* name = megcoreGetFeatureName(feature);
     if (name == nullptr) return;
     megcoreSupport_t support = megcoreSupportAbsent;
     megcoreGetFeatureSupport(device, feature, &support);
-    report->addRow(name, support);
+    addRow(name, support);
   }
 }
 
 void covers(megcoreFeature_t feature) {
-  report->cover(static_cast<size_t>(feature) + 1);
+  board().covered |= RowSet{1} << (Board::kFirstFeatureRow + feature);
 }
 
 void restartWatch() {
-  report->restart();
+  report->clearLog();
+  ++board().progress;
 }
 
 std::string testLog() {

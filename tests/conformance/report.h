@@ -1,4 +1,4 @@
-// Watches the run: ends a test that hangs, keeps each test's log, and prints the table of features.
+// Follows GoogleTest's run: keeps each test's log, and enters its outcome on the board.
 #ifndef TESTS_CONFORMANCE_REPORT_H_
 #define TESTS_CONFORMANCE_REPORT_H_
 

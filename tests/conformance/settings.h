@@ -12,6 +12,8 @@ struct Settings {
   std::string spec;
   bool quick = false;
   bool verbose = false;
+  bool managed = true;
+  bool inProcess = false;
   unsigned seed = 1;
   unsigned programs = 8;
   unsigned timeoutSeconds = 100;

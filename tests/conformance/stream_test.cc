@@ -60,7 +60,7 @@ TEST_P(Value, InPinnedMemoryTellsTheHostThatEarlierWorkIsDone) {
   const Gate gate(comp, Hold::kBriefly);
   EXPECT_OK(megcoreMemcpy(comp, result, memory, kSize, megcoreMemcpyDeviceToHost));
   ASSERT_TRUE(EXPECT_OK(megcoreWriteValue(comp, flag, kPattern)));
-  // The watchdog ends this wait.
+  // The supervisor ends this wait.
   while (__atomic_load_n(flag, __ATOMIC_ACQUIRE) != kPattern) usleep(200);
   EXPECT_BYTES(bytesAt(result, kSize), noise(kSize, 1));
 }

@@ -1,0 +1,71 @@
+// What the process that runs the tests shares with its supervisor, and with the one that takes over
+// after a crash or a hang.
+#ifndef TESTS_CONFORMANCE_BOARD_H_
+#define TESTS_CONFORMANCE_BOARD_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <string>
+
+namespace conformance {
+
+using SlotSet = uint64_t;  // bits by slotIndex
+using RowSet = uint64_t;
+
+template <size_t kSize>
+void setText(char (&field)[kSize], const std::string& text) {
+  (void)snprintf(field, kSize, "%s", text.c_str());
+}
+
+struct Board {
+  enum Outcome : char { kPending, kPassed, kFailed, kSkipped };
+  enum Row : size_t { kSlotsRow, kBasicsRow, kFirstFeatureRow };
+
+  struct Test {
+    char name[160];
+    Outcome outcome;
+    char failure[1024];  // the first
+  };
+
+  struct Count {
+    char name[32];
+    char support[16];
+    int outcomes[4];
+    SlotSet through;     // faulty slots that its failed tests have used
+    bool hasOwnFailure;  // of a test that used none
+  };
+
+  size_t testCount;
+  Test tests[2048];
+  size_t rowCount;
+  Count rows[64];
+  std::atomic<SlotSet> faulty;
+  std::atomic<SlotSet> suspected;  // failed only in tests that had used a faulty one
+  std::atomic<uint64_t> progress;  // moves with each test, and each round of a long one
+  std::atomic<bool> isFinished;
+
+  // Of the running test.
+  std::atomic<Test*> running;
+  std::atomic<RowSet> covered;
+  std::atomic<SlotSet> used;
+  std::atomic<int> inUse[64];
+  std::atomic<int> latestSlot;   // this and the next two are an index plus one, or 0
+  std::atomic<int> crashedSlot;  // of the thread that got the signal
+  std::atomic<int> triedSlot;    // what a test of the first tier is trying
+  char arguments[512];           // with which
+
+  void begin(Test* test);
+  // Puts a failure of the running test down to these slots.
+  void accuse(SlotSet slots);
+  void count(Outcome outcome);
+  void print() const;
+};
+
+// In memory that forked processes share.
+Board& board();
+
+}  // namespace conformance
+
+#endif  // TESTS_CONFORMANCE_BOARD_H_

@@ -1,0 +1,73 @@
+#include "tests/conformance/slots/leaks.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "tests/conformance/child.h"
+
+namespace conformance::slots {
+namespace {
+
+// Enough for a leak of one in sixteen to show in each stretch.
+constexpr int kCyclesPerStretch = kRounds;
+constexpr int kLeastLeaked = 3;
+constexpr int kMostStretches = 12;
+
+using Measures = std::map<std::string, int64_t>;
+
+// A sanitizer or an emulator has memory of its own, which only grows.
+bool canMeasureProcess() {
+  return threadedHarness() == nullptr && dlsym(RTLD_DEFAULT, "__asan_init") == nullptr;
+}
+
+Measures measure(Rig& rig, size_t bytes) {
+  Measures found;
+  // The free memory of a whole machine moves by itself.
+  if (!rig.has(megcoreLimitHostMemory)) {
+    const megcoreBackendProperties_t properties = rig.describe();
+    found["the device's memory in use"] = properties.totalBytes - properties.freeBytes;
+  }
+  const std::filesystem::directory_iterator files("/proc/self/fd");
+  found["open files, each counted as one release"] = std::distance(files, {}) * bytes;
+  if (!canMeasureProcess()) return found;
+  int64_t mapped = 0, resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  found["the process's address space"] = mapped * sysconf(_SC_PAGESIZE);
+  if (bytes >= 64 * kKiB) found["the process's resident memory"] = resident * sysconf(_SC_PAGESIZE);
+  found["the process's heap"] = mallinfo2().uordblks;
+  return found;
+}
+
+}  // namespace
+
+void expectToComeBack(Rig& rig, const char* slot, size_t bytes,
+                      const std::function<bool()>& cycle) {
+  trying(slot, text("%zu bytes", bytes));
+  if (!cycle()) return;
+  Measures growing = measure(rig, bytes);
+  std::string latest;
+  for (int stretch = 0; stretch < kMostStretches && !growing.empty(); ++stretch) {
+    trying(slot, text("%zu bytes, again and again", bytes));
+    const Measures before = measure(rig, bytes);
+    for (int count = 0; count < kCyclesPerStretch; ++count) {
+      if (cycle()) continue;
+      blame(slot, "gives the memory back", "as much again",
+            text("none after %d releases", stretch * kCyclesPerStretch + count + 1));
+    }
+    for (const auto& [name, now] : measure(rig, bytes)) {
+      const int64_t growth = now - before.at(name);
+      if (growth < kLeastLeaked * static_cast<int64_t>(bytes)) growing.erase(name);
+      if (growing.count(name) != 0)
+        latest = text("%s grows by %jd bytes in %d releases", name.c_str(), intmax_t{growth},
+                      kCyclesPerStretch);
+    }
+  }
+  if (!growing.empty()) blame(slot, "gives the memory back", "no growth", latest);
+}
+
+}  // namespace conformance::slots
