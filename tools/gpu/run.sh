@@ -55,7 +55,7 @@ plugin=MEGCORE_PLUGINS=$here/libmegcore_opencl.so
 python=${PYTHON:-python3}
 
 suite=("$here/megcore-conformance")
-$managed || if timeout -s KILL 10 "${ours[@]}" "${suite[0]}" --help 2>&1 | grep -e --no-managed >/dev/null; then suite+=(--no-managed); else suite+=('--gtest_filter=-AllocationOptions.*'); fi
+$managed || suite+=(--no-managed)
 # A test that hangs must leave time for the others.
 quick_suite=("${suite[@]}" --quick --timeout=20 "${@:2}")
 full_suite=("${suite[@]}" --timeout=60 "${@:2}")

@@ -63,7 +63,7 @@ for verdict in met:0 missed:3; do
 done
 
 # The suite's arguments, and whether it is asked for managed memory.
-fake megcore-conformance 'echo "knows --no-managed"; echo "given $*"'
+fake megcore-conformance 'echo "given $*"'
 run 0 --only=cuda-quick
 reports '^given --no-managed .*--gtest_filter=Copy.* cuda:1$'
 run 0 --only=cuda-quick --managed
