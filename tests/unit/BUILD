@@ -201,6 +201,7 @@ mc_cc_test(
     data = ["//devices/opencl:libmegcore_opencl.so"],
     env = POCL_ENV,
     tags = ["no-qemu"],
+    visibility = ["//tests/runtimes/opencl:__pkg__"],
     deps = [
         "//megcore",
         "//third_party:opencl",
