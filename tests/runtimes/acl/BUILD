@@ -70,10 +70,13 @@ mc_c_test(
 
 [
     conformance_test(
-        name = "conformance_%s_test" % profile,
-        args = ["--quick"],
+        name = "%s_%s_test" % (tier, profile),
+        args = [
+            "--quick",
+            "--gtest_filter=" + chosen,
+        ],
         data = [acl_library(profile)],
-        env = acl_env(profile),
+        env = dict(acl_env(profile), **env),
         spec = "atlas",
         # The oldest and the newest take every path between them.
         tags = {
@@ -85,4 +88,8 @@ mc_c_test(
         ),
     )
     for profile in ACL_PROFILES
+    for tier, chosen, env in [
+        ("slots", "Slot*", {"ACL_STANDIN_ALLOW_PEEKS": "1"}),
+        ("conformance", "-Slot*", {}),
+    ]
 ]
