@@ -19,10 +19,14 @@ struct mc_atlas_native_event {
   bool recorded;
 };
 
-typedef struct {
+/* From the A2 on, a query calls a timed event pending until a thread of ACL's has fetched its time,
+ * even if a stream that waited for it has since been synchronized. So there the time goes to an
+ * event of its own, the clock, which takes none of the chip's supply. */
+typedef struct atlas_event {
   mc_atlas_native_event* native;
   uint32_t flags;
   mc_atlas_queue* queue; /* of the latest record */
+  struct atlas_event* clock;
 } atlas_event;
 
 static pthread_mutex_t retired_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -122,10 +126,10 @@ static megcoreStatus_t renew(mc_atlas_device* device, atlas_event* event) {
   return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t create_event(void* device, int timed, void** made) {
+static megcoreStatus_t create_one(mc_atlas_device* device, uint32_t flags, atlas_event** made) {
   atlas_event* event = mc_alloc(sizeof *event);
   if (event == NULL) return no_host_memory();
-  event->flags = ACL_EVENT_SYNC | (timed ? ACL_EVENT_TIME_LINE : 0);
+  event->flags = flags;
   const megcoreStatus_t status = renew(device, event);
   if (status == megcoreSuccess) {
     *made = event;
@@ -135,8 +139,8 @@ static megcoreStatus_t create_event(void* device, int timed, void** made) {
   return status;
 }
 
-static void destroy_event(void* device, void* made) {
-  atlas_event* event = made;
+static void destroy_one(mc_atlas_device* device, atlas_event* event) {
+  if (event == NULL) return;
   const mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) {
     release_native(device, event->native);
@@ -147,10 +151,31 @@ static void destroy_event(void* device, void* made) {
   mc_free(event);
 }
 
-static megcoreStatus_t record_event(void* opened_device, void* opened_queue, void* made) {
-  mc_atlas_device* device = opened_device;
-  mc_atlas_queue* queue = opened_queue;
-  atlas_event* event = made;
+static void destroy_event(void* device, void* event) {
+  destroy_one(device, ((atlas_event*)event)->clock);
+  destroy_one(device, event);
+}
+
+static megcoreStatus_t create_event(void* opened, int timed, void** made) {
+  mc_atlas_device* device = opened;
+  const bool has_clock = timed && device->polls_events;
+  const uint32_t flags = ACL_EVENT_SYNC | (timed && !has_clock ? ACL_EVENT_TIME_LINE : 0);
+  atlas_event* clock = NULL;
+  atlas_event* event = NULL;
+  megcoreStatus_t status =
+      has_clock ? create_one(device, ACL_EVENT_TIME_LINE, &clock) : megcoreSuccess;
+  if (status == megcoreSuccess) status = create_one(device, flags, &event);
+  if (event == NULL) {
+    destroy_one(device, clock);
+    return status;
+  }
+  event->clock = clock;
+  *made = event;
+  return megcoreSuccess;
+}
+
+static megcoreStatus_t record_one(mc_atlas_device* device, mc_atlas_queue* queue,
+                                  atlas_event* event) {
   if (event->native->recorded && !device->reusable_events) {
     const megcoreStatus_t status = renew(device, event);
     if (status != megcoreSuccess) return status;
@@ -167,6 +192,14 @@ static megcoreStatus_t record_event(void* opened_device, void* opened_queue, voi
     scope.status = mc_atlas_refuse_capture(queue);
   }
   return mc_atlas_unbind(&scope);
+}
+
+/* The clock goes first, so that `elapsed` waits for nothing on the device. */
+static megcoreStatus_t record_event(void* device, void* queue, void* made) {
+  atlas_event* event = made;
+  const megcoreStatus_t status =
+      event->clock != NULL ? record_one(device, queue, event->clock) : megcoreSuccess;
+  return status == megcoreSuccess ? record_one(device, queue, event) : status;
 }
 
 bool mc_atlas_current_context_owns(mc_atlas_device* device, aclrtStream stream) {
@@ -228,11 +261,17 @@ static megcoreStatus_t synchronize_event(void* device, void* event) {
   return mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t elapsed(void* opened, void* start, void* end, int64_t* nanoseconds) {
+static const atlas_event* clock_of(const atlas_event* event) {
+  return event->clock != NULL ? event->clock : event;
+}
+
+static megcoreStatus_t elapsed(void* opened, void* first, void* last, int64_t* nanoseconds) {
   const mc_atlas_device* device = opened;
+  const atlas_event* start = clock_of(first);
+  const atlas_event* end = clock_of(last);
   float milliseconds = 0;
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  /* The core may know that they are complete before ACL has fetched their times. */
+  /* They may be complete before ACL has fetched their times, which it does in order. */
   if (scope.status == megcoreSuccess) {
     scope.status =
         device->polls_events ? poll_event(end) : MC_ACL(aclrtSynchronizeEvent, handle_of(end));

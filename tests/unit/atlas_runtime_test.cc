@@ -30,6 +30,22 @@ ATLAS_TEST(AnEventCompletesAlthoughAValueWaitFollowsIt) {
   }
 }
 
+ATLAS_TEST(ATimedEventIsCompleteOnceAWaitForItHasPassed) {
+  const Scene scene;
+  const Scene waiter;
+  for (int round = 0; round < 3; ++round) {
+    megcoreEvent_t event = nullptr;
+    OK(megcoreMemset(scene.comp, scene.memory, round, kSize));
+    ACL(aclStandInPause)(scene.stream(), round > 0);
+    OK(megcoreRecordEvent(scene.comp, &event, megcoreEventTiming));
+    OK(megcoreWaitEvent(waiter.comp, event));
+    ACL(aclStandInPause)(scene.stream(), false);
+    OK(megcoreSynchronize(waiter.comp));
+    EXPECT_EQ(megcoreSynchronizeEvent(event, 0), megcoreSuccess) << "in round " << round;
+    OK(megcoreDestroyEvent(event));
+  }
+}
+
 // Host functions.
 
 // `size` bytes of managed memory, or null where the profile has none.

@@ -1,5 +1,6 @@
 /* The three families of events. Each takes one of its device's slots until it is destroyed: at
- * creation if made by aclrtCreateEventWithFlag, otherwise at its first record. */
+ * creation if made by aclrtCreateEventWithFlag, otherwise at its first record. From the A2 on, one
+ * that no stream can wait for takes none. */
 #include <stdlib.h>
 
 #include "tests/runtimes/acl/internal.h"
@@ -20,6 +21,7 @@ typedef struct {
   bool recorded; /* and not reset since */
   bool captured;
   bool synchronized; /* since its record */
+  unsigned queries;  /* since the stream got past it */
   aclrtStream stream;
   size_t value_waits; /* that the stream had taken before the record */
   mc_engine_event* mark;
@@ -36,6 +38,10 @@ static size_t free_slots(int device) {
   return used < acl_profile.events ? acl_profile.events - used : 0;
 }
 
+static bool needs_slot(uint32_t flags) {
+  return (flags & ACL_EVENT_SYNC) != 0 || !acl_is_recent_chip();
+}
+
 static void take_slot(acl_event* event) {
   ++acl_devices[event->device].event_slots;
   event->has_slot = true;
@@ -45,14 +51,15 @@ static aclError create(aclrtEvent* handle, family kind, uint32_t flags) {
   ACL_REQUIRE(handle != NULL);
   const int device = acl_current()->device;
   if (flags == 0) return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "no flag");
-  if (kind == FLAGGED && free_slots(device) == 0) {
+  const bool takes_slot = kind == FLAGGED && needs_slot(flags);
+  if (takes_slot && free_slots(device) == 0) {
     return acl_refuse(ACL_ERROR_RT_NO_EVENT_RESOURCE, "too many events");
   }
   mc_engine_event* mark = mc_engine_event_create(acl_engine);
   if (mark == NULL) return acl_result(MC_ENGINE_NO_MEMORY);
   acl_event* event = acl_new(sizeof *event);
   *event = (acl_event){.family = kind, .flags = flags, .device = device, .mark = mark};
-  if (kind == FLAGGED) take_slot(event);
+  if (takes_slot) take_slot(event);
   *handle = acl_add(ACL_OBJECT_EVENT, event);
   return ACL_SUCCESS;
 }
@@ -138,7 +145,7 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
   if (found->recorded && found->family != EX) {
     acl_violation(ACL_VIOLATION_EVENT_REUSE, "an event that is not Ex is recorded again");
   }
-  if (!found->has_slot) {
+  if (!found->has_slot && needs_slot(found->flags)) {
     if (free_slots(found->device) == 0) {
       acl_violation(ACL_VIOLATION_EVENT_SUPPLY, "a record would block until an event is free");
     }
@@ -147,6 +154,7 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
   found->recorded = true;
   found->captured = queue->capturing;
   found->synchronized = false;
+  found->queries = 0;
   found->stream = queue->handle;
   found->value_waits = queue->value_waits;
   return acl_result(mc_engine_enqueue_record(queue->work, found->mark));
@@ -209,16 +217,23 @@ aclError aclrtQueryEvent(aclrtEvent event, aclrtEventStatus* status) {
   return ACL_SUCCESS;
 }
 
+/* From the A2 on, a timed event is complete only once its time is known. The query that finds the
+ * stream past it wakes the thread that fetches the time, and does not wait. */
+static bool has_time(acl_event* event) {
+  enum { QUERIES_WITHOUT_TIME = 8 };
+  if ((event->flags & ACL_EVENT_TIME_LINE) == 0 || !event->recorded || !acl_is_recent_chip())
+    return true;
+  event->synchronized |= ++event->queries > QUERIES_WITHOUT_TIME;
+  return event->synchronized;
+}
+
 aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* status) {
   ACL_ENTER(ANY_THREAD);
   ACL_REQUIRE(status != NULL);
   FIND_EVENT(found, event);
   if (is_captured(found)) return acl_refuse(ACL_ERROR_RT_EVENT_CAPTURED, "it is in a graph");
-  *status =
-      is_complete(found) ? ACL_EVENT_RECORDED_STATUS_COMPLETE : ACL_EVENT_RECORDED_STATUS_NOT_READY;
-  /* From the A2 on, a timed event is complete only once its time is known. */
-  if (*status == ACL_EVENT_RECORDED_STATUS_COMPLETE && acl_is_recent_chip())
-    found->synchronized = true;
+  *status = is_complete(found) && has_time(found) ? ACL_EVENT_RECORDED_STATUS_COMPLETE
+                                                  : ACL_EVENT_RECORDED_STATUS_NOT_READY;
   return ACL_SUCCESS;
 }
 
