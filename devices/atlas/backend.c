@@ -77,7 +77,7 @@ static void probe(mc_atlas_device* device, megcoreBackendLimits_t* limits) {
   mc_atlas_probe_pieces(device, soc_name(), limits);
   mc_atlas_probe_pages(device, limits);
   mc_atlas_probe_sharing(device, limits);
-  mc_atlas_probe_special_memory(soc_name(), limits);
+  mc_atlas_probe_special_memory(device, soc_name(), limits);
   mc_atlas_probe_memory(device);
   mc_atlas_probe_registration(device, soc_name(), limits);
 }

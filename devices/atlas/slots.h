@@ -48,7 +48,8 @@ void mc_atlas_probe_sharing(const mc_atlas_device* device, megcoreBackendLimits_
 
 /* special_memory.c */
 void mc_atlas_add_special_memory(megcoreBackend_t* table);
-void mc_atlas_probe_special_memory(const char* soc, megcoreBackendLimits_t* limits);
+void mc_atlas_probe_special_memory(const mc_atlas_device* device, const char* soc,
+                                   megcoreBackendLimits_t* limits);
 
 /* managed.c. All need a context of the device's current. */
 megcoreStatus_t mc_atlas_allocate_managed(mc_atlas_device* device, size_t size, void** allocation);

@@ -32,9 +32,8 @@ static megcoreStatus_t allocate_bound(mc_atlas_device* device, size_t size,
   }
   /* ACL would drop the P2P policy without a word. */
   if (for_peers) {
-    return mc_atlas_services->fail(
-        megcoreErrorUnsupported,
-        "megcoreMemoryCached excludes megcoreMemoryPeerVisible and the option p2p");
+    return mc_atlas_services->fail(megcoreErrorUnsupported,
+                                   "megcoreMemoryCached excludes megcoreMemoryPeerVisible");
   }
   return MC_ACL(aclrtMallocCached, allocation, size, policy);
 }
@@ -103,14 +102,16 @@ static bool starts_with(const char* text, const char* prefix) {
 }
 
 /* By the chip's name, since a trial would pin memory, and ACL ignores a policy that it lacks. */
-void mc_atlas_probe_special_memory(const char* soc, megcoreBackendLimits_t* limits) {
+void mc_atlas_probe_special_memory(const mc_atlas_device* device, const char* soc,
+                                   megcoreBackendLimits_t* limits) {
   /* With no digit after it, "Ascend910B" is a first-generation 910. */
   const bool is_a2_or_a3 = starts_with(soc, "Ascend910_93") ||
                            (starts_with(soc, "Ascend910B") && soc[strlen("Ascend910B")] != '\0');
   const bool is_recent = is_a2_or_a3 || starts_with(soc, "Ascend950");
   const bool has_cann_85 = mc_acl.aclrtHostRegisterV2 != NULL;
   limits->memoryFlags = megcoreMemoryPeerVisible;
-  if (mc_acl.aclrtMallocCached != NULL) limits->memoryFlags |= megcoreMemoryCached;
+  if (mc_acl.aclrtMallocCached != NULL && !device->peer_memory)
+    limits->memoryFlags |= megcoreMemoryCached;
   if (is_a2_or_a3 && mc_acl.aclrtMemAllocManaged != NULL) {
     limits->memoryFlags |= megcoreMemoryManaged;
   }

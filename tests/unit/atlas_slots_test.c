@@ -184,6 +184,22 @@ static void test_pages_that_are_refused_are_missing(const char* function) {
   ACL(aclStandInFailCalls)(function, ACL_SUCCESS, 0);
 }
 
+static void test_each_listed_flag_is_taken_under_the_option_p2p(void) {
+  uint64_t values[MEGCORE_BACKEND_MAX_OPTIONS] = {0};
+  for (size_t i = 0; backend->options[i].name != NULL; ++i)
+    values[i] = strcmp(backend->options[i].name, "p2p") == 0;
+  megcoreBackendLimits_t limits = {.structSize = sizeof limits};
+  void* device = NULL;
+  OK(backend->open(3, values, &device, &limits));
+  for (uint32_t rest = limits.memoryFlags; rest != 0; rest &= rest - 1) {
+    const megcoreMemoryOptions_t options = {.structSize = sizeof options, .flags = rest & -rest};
+    void* allocation = NULL;
+    OK(backend->allocateWith(device, 64, &options, &allocation));
+    backend->free(device, allocation, 64);
+  }
+  backend->close(device);
+}
+
 enum { LARGE_PAGE = 64 << 10 };
 
 /* The backend sees the pages of many Arm servers. */
@@ -224,6 +240,7 @@ int main(void) {
     test_registration_starts_at_the_kernels_page(device);
   test_pages_that_are_refused_are_missing("aclrtReserveMemAddress");
   test_pages_that_are_refused_are_missing("aclrtMallocPhysical");
+  test_each_listed_flag_is_taken_under_the_option_p2p();
   backend->close(device);
   return 0;
 }

@@ -36,9 +36,10 @@ aclError aclrtMalloc(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
                   false);
 }
 
-/* A P2P policy is dropped. */
 aclError aclrtMallocCached(void** devPtr, size_t size, aclrtMemMallocPolicy policy) {
   ACL_ENTER(NEEDS_CONTEXT);
+  if (is_for_peers(policy))
+    acl_violation(ACL_VIOLATION_IGNORED, "cached memory drops its P2P policy");
   return allocate(ACL_OBJECT_MEMORY, devPtr, size, padding_of(policy), 64, false, false);
 }
 
