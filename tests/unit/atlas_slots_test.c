@@ -2,7 +2,9 @@
  * that MEGCORE_ACL_LIBRARY names. */
 #include <dlfcn.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -130,6 +132,59 @@ static void test_an_event_is_reused_under_queued_waits(void* device, size_t budg
   backend->destroyQueue(device, waiter);
 }
 
+typedef struct {
+  void* device;
+  void* queue;
+  megcoreNativeMemory_t managed;
+  atomic_bool is_over;
+} launches;
+
+static void do_nothing(void* user, megcoreStatus_t status) {
+  (void)user;
+  (void)status;
+}
+
+static void* launch_until_over(void* argument) {
+  launches* shared = argument;
+  for (; !shared->is_over; usleep(500))
+    OK(backend->enqueueCallback(shared->device, shared->queue, do_nothing, NULL));
+  return NULL;
+}
+
+static megcoreStatus_t prefetch(void* argument) {
+  const launches* shared = argument;
+  megcoreNativeQueue_t native;
+  backend->exportQueue(shared->device, shared->queue, &native);
+  backend->advise(shared->device, &native, shared->managed, 128, megcoreAdvicePrefetchToDevice);
+  return megcoreSuccess;
+}
+
+/* Copies and prefetches of managed memory are launches too. */
+static void test_launches_on_one_queue_take_turns(void* device) {
+  const megcoreMemoryOptions_t options = {sizeof options, megcoreMemoryManaged, 0};
+  const bool has_managed = ACL(aclrtMemAllocManaged) != NULL;
+  launches shared = {.device = device};
+  OK(backend->createQueue(device, &shared.queue));
+  if (has_managed) OK(backend->allocateWith(device, 128, &options, &shared.managed.allocation));
+  const megcoreBackendCopy_t copy = {
+      shared.managed, {shared.managed.allocation, 64}, 64, megcoreMemcpyDeviceToDevice};
+  ACL(aclStandInGetProfile)()->launchMilliseconds = 3;
+  pthread_t other;
+  CHECK(pthread_create(&other, NULL, launch_until_over, &shared) == 0);
+  for (int round = 0; round < 8; ++round) {
+    OK(backend->enqueueCallback(device, shared.queue, do_nothing, NULL));
+    if (!has_managed) continue;
+    OK(backend->enqueueCopy(device, shared.queue, &copy));
+    OK(backend->enter(device, shared.queue, prefetch, &shared));
+  }
+  shared.is_over = true;
+  pthread_join(other, NULL);
+  ACL(aclStandInGetProfile)()->launchMilliseconds = 0;
+  OK(backend->synchronizeQueue(device, shared.queue));
+  backend->destroyQueue(device, shared.queue);
+  if (has_managed) backend->free(device, shared.managed.allocation, 128);
+}
+
 static void test_any_run_can_be_decommitted(void* device, size_t page) {
   const size_t before = free_bytes(device);
   void* range = NULL;
@@ -230,6 +285,7 @@ int main(void) {
   test_limits(device, &limits);
   test_priorities(device);
   test_an_event_is_reused_under_queued_waits(device, limits.eventBudget);
+  test_launches_on_one_queue_take_turns(device);
   test_any_run_can_be_decommitted(device, limits.pageSize);
   test_a_failed_commit_keeps_nothing(device, limits.pageSize, "aclrtMallocPhysical");
   test_a_failed_commit_keeps_nothing(device, limits.pageSize, "aclrtMapMem");

@@ -1,6 +1,7 @@
 /* Host functions, and the older callbacks that a subscribed thread fetches as reports. */
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "tests/runtimes/acl/internal.h"
 
@@ -53,9 +54,23 @@ static int post_report(void* user, int failure) {
   return 0;
 }
 
-static aclError enqueue(const acl_stream* stream, mc_engine_function function, host_call request) {
+/* A launch is three tasks around one event of the stream's, and the runtime takes no lock. */
+static void check_launch_is_alone(acl_stream* stream) {
+  if (stream->is_launching)
+    acl_violation(ACL_VIOLATION_RACE, "two launches at once may stop the stream for good");
+  stream->is_launching = !stream->is_launching;
+  for (unsigned i = 0; i < acl_profile.launchMilliseconds && stream->is_launching; ++i) {
+    acl_unlock();
+    usleep(1000);
+    acl_lock();
+  }
+  stream->is_launching = false;
+}
+
+static aclError enqueue(acl_stream* stream, mc_engine_function function, host_call request) {
   if (request.function == NULL) return acl_refuse(ACL_ERROR_RT_PARAM_INVALID, "no function");
   if (stream->capturing) acl_violation(ACL_VIOLATION_CAPTURED, "a host function joins a graph");
+  check_launch_is_alone(stream);
   host_call* copy = acl_new(sizeof *copy);
   *copy = request;
   const int result = mc_engine_enqueue_callback(stream->work, function, copy);

@@ -29,6 +29,7 @@ typedef struct {
   bool subscribed;
   bool capturing;
   bool aborted;
+  bool is_launching;
   uint64_t subscriber;
   size_t value_waits;
   mc_engine_event* past_value_waits; /* null before the first */

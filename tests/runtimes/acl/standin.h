@@ -22,7 +22,7 @@ enum { ACL_STANDIN_EXIT_CODE = 86 };
 typedef enum {
   ACL_VIOLATION_BUSY_RELEASE, /* a free or unmap of memory that queued work uses */
   ACL_VIOLATION_BAD_RELEASE,  /* of something that is not live, or in the wrong order */
-  ACL_VIOLATION_RACE,         /* a blocking copy or fill of memory that queued work uses */
+  ACL_VIOLATION_RACE,         /* a blocking call on busy memory, or two launches at once */
   ACL_VIOLATION_BAD_ACCESS,   /* out of bounds, freed, unmapped, or a fill of pageable memory */
   ACL_VIOLATION_MISALIGNED,   /* a queued copy, a word, or the size of a reduction */
   ACL_VIOLATION_PAGEABLE,     /* in a queued copy, before CANN 8.5 */
@@ -61,17 +61,18 @@ typedef struct {
   const char* soc;
   int version; /* of CANN, times ten */
   size_t padding;
-  size_t streams;          /* for each device */
-  size_t events;           /* likewise */
-  uint32_t leastPriority;  /* of a stream; 0 where the parameter is reserved */
-  uint64_t capacity;       /* likewise; read at the first call */
-  size_t hostPage;         /* the kernel's; 0 for this machine's */
-  bool allLooksPinned;     /* an old driver reports any address of the host's as pinned */
-  bool knowsRegistrations; /* a new one keeps them per device, and finds any byte of one */
-  bool peersNeedPolicy;    /* only memory of a P2P policy can be copied between devices */
-  bool wordFills;          /* otherwise aclrtMemsetD32 succeeds and writes nothing */
-  bool oneChip;            /* run mode ACL_DEVICE: pinned memory is not 64-byte aligned */
-  bool ordersFloatsAsBits; /* an invented fault: min and max of fp32 compare as integers */
+  size_t streams;              /* for each device */
+  size_t events;               /* likewise */
+  uint32_t leastPriority;      /* of a stream; 0 where the parameter is reserved */
+  uint64_t capacity;           /* likewise; read at the first call */
+  size_t hostPage;             /* the kernel's; 0 for this machine's */
+  unsigned launchMilliseconds; /* that a launch of a callback takes, unless another meets it */
+  bool allLooksPinned;         /* an old driver reports any address of the host's as pinned */
+  bool knowsRegistrations;     /* a new one keeps them per device, and finds any byte of one */
+  bool peersNeedPolicy;        /* only memory of a P2P policy can be copied between devices */
+  bool wordFills;              /* otherwise aclrtMemsetD32 succeeds and writes nothing */
+  bool oneChip;                /* run mode ACL_DEVICE: pinned memory is not 64-byte aligned */
+  bool ordersFloatsAsBits;     /* an invented fault: min and max of fp32 compare as integers */
 } aclStandInProfile;
 
 #pragma GCC visibility push(default)

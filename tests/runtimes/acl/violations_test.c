@@ -1,5 +1,6 @@
 /* Each misuse below must be logged as its own kind of violation and no other, and must fail a
  * process that does not expect it. Each runs in a process of its own. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -323,6 +324,27 @@ static void capture_host_function(void) {
   OK(aclrtLaunchHostFunc(stream, do_nothing, NULL));
 }
 
+static void* launch_in(void* context) {
+  OK(aclrtSetCurrentContext(context));
+  OK(aclrtLaunchHostFunc(stream, do_nothing, NULL));
+  return NULL;
+}
+
+static void launch_from_two_threads(void) {
+  aclStandInGetProfile()->launchMilliseconds = 100000;
+  aclrtContext context = NULL;
+  pthread_t other;
+  OK(aclrtGetCurrentContext(&context));
+  CHECK(pthread_create(&other, NULL, launch_in, context) == 0);
+  launch_in(context);
+  pthread_join(other, NULL);
+}
+
+static void drop_policy_of_cached_memory(void) {
+  void* address = NULL;
+  OK(aclrtMallocCached(&address, SIZE, ACL_MEM_MALLOC_HUGE_FIRST_P2P));
+}
+
 static void overfill_stream(void) {
   enum { ROWS = 2048 };
   aclStandInGetProfile()->soc = "Ascend910B1";
@@ -381,6 +403,7 @@ static const misuse misuses[] = {
     MISUSE(release_mapped, BAD_RELEASE),
     MISUSE(copy_past_stream, RACE),
     MISUSE(fill_past_stream, RACE),
+    MISUSE(launch_from_two_threads, RACE),
     MISUSE(overrun, BAD_ACCESS),
     MISUSE(reduce_past_the_end, BAD_ACCESS),
     MISUSE(misalign_word, MISALIGNED),
@@ -409,6 +432,7 @@ static const misuse misuses[] = {
     MISUSE(export_twice, SHARING),
     MISUSE(import_own, SHARING),
     MISUSE(ask_for_small_physical_pages, IGNORED),
+    MISUSE(drop_policy_of_cached_memory, IGNORED),
     MISUSE(capture_host_function, CAPTURED),
     MISUSE(overfill_stream, STALL),
     MISUSE(wait_for_event_before_value_wait, STALL),
