@@ -76,7 +76,7 @@ mc_c_test(
             "--gtest_filter=" + chosen,
         ],
         data = [acl_library(profile)],
-        env = dict(acl_env(profile), **env),
+        env = dict(acl_env(profile).items() + env.items()),
         spec = "atlas",
         # The oldest and the newest take every path between them.
         tags = {
