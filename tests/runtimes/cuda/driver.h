@@ -2,6 +2,7 @@
 #ifndef MEGCORE_TESTS_RUNTIMES_CUDA_DRIVER_H_
 #define MEGCORE_TESTS_RUNTIMES_CUDA_DRIVER_H_
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -138,10 +139,17 @@ bool hasAliases();
 // if it is given the host's address where there is an alias.
 CUdeviceptr aliasOf(CUdeviceptr address);
 CUdeviceptr behindAlias(Call& call, CUdeviceptr address);
-// Device work on the bytes of two ranges.
+// Rows that repeat within a range.
+struct Axis {
+  size_t count;
+  size_t stride;
+};
+
+// Device work on the bytes of two ranges. It leaves the gaps between rows alone.
 struct Task {
   mc_engine_range ranges[2];
   std::function<void(char* dst, const char* src)> body;
+  std::array<std::vector<Axis>, 2> axes = {};
 };
 
 CUresult enqueue(CUstream stream, const Task& task);

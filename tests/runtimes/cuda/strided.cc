@@ -38,14 +38,32 @@ void transpose(const mc_kernel_job& job, uint64_t blocks) {
   }
 }
 
+// Row by row where the gaps are wide, since the engine gives real memory to all that is resolved.
+char* resolve(const char* first, size_t size, std::vector<Axis> axes) {
+  constexpr size_t kWideGap = size_t{1} << 16;
+  std::sort(axes.begin(), axes.end(), [](Axis a, Axis b) { return a.stride < b.stride; });
+  const Axis outer = axes.empty() ? Axis{1, 0} : axes.back();
+  const size_t row = size - (outer.count - 1) * outer.stride;
+  if (outer.stride < row + kWideGap) {
+    return static_cast<char*>(mc_engine_resolve(driver().engine, first, size));
+  }
+  axes.pop_back();
+  char* bytes = nullptr;
+  for (size_t i = outer.count; i-- > 0;) {
+    bytes = resolve(first + i * outer.stride, row, axes);
+    if (bytes == nullptr) break;
+  }
+  return bytes;
+}
+
 int runTask(void* user, int /*failure*/) {
   const Task* task = static_cast<Task*>(user);
-  const auto resolve = [task](int i) {
-    return static_cast<char*>(
-        mc_engine_resolve(driver().engine, task->ranges[i].address, task->ranges[i].size));
+  const auto side = [task](int i) {
+    return resolve(static_cast<const char*>(task->ranges[i].address), task->ranges[i].size,
+                   task->axes[i]);
   };
-  char* dst = resolve(0);
-  const char* src = resolve(1);
+  char* dst = side(0);
+  const char* src = side(1);
   if (dst != nullptr && src != nullptr) task->body(dst, src);
   delete task;
   return 0;
@@ -60,6 +78,14 @@ mc_engine_range extentOf(const mc_kernel_job& job, const char* first, const int6
     size += static_cast<size_t>(std::abs(span));
   }
   return {first, size, use};
+}
+
+std::vector<Axis> axesOf(const mc_kernel_job& job, const int64_t* strides) {
+  std::vector<Axis> axes(job.rank);
+  for (uint32_t i = 0; i < job.rank; ++i) {
+    axes[i] = {job.shape[i], static_cast<size_t>(std::abs(strides[i]))};
+  }
+  return axes;
 }
 
 bool isAligned(const mc_kernel_job& job) {
@@ -87,7 +113,8 @@ CUresult launchStrided(Call& call, CUstream stream, unsigned blocks, const void*
     // The kernels work on any grid, and a small one makes them loop.
     kRun(onHost, std::min(blocks, 7U));
   };
-  return enqueue(stream, {{dst, src}, body});
+  return enqueue(stream,
+                 {{dst, src}, body, {axesOf(job, job.dst_strides), axesOf(job, job.src_strides)}});
 }
 
 CUkern_st kernels[] = {{"mc_gather", sizeof(mc_kernel_job), launchStrided<gather>},
@@ -152,8 +179,12 @@ CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* copy, CUstream handle) {
       memcpy(to + y * rows.dstPitch, from + y * rows.srcPitch, rows.WidthInBytes);
     }
   };
+  const std::vector<Axis> dstRows = {{rows.Height, rows.dstPitch}};
+  const std::vector<Axis> srcRows = {{rows.Height, rows.srcPitch}};
   const CUresult result =
-      enqueue(stream, {{{dst, dstSize, MC_ENGINE_WRITES}, {src, srcSize, MC_ENGINE_READS}}, body});
+      enqueue(stream, {{{dst, dstSize, MC_ENGINE_WRITES}, {src, srcSize, MC_ENGINE_READS}},
+                       body,
+                       {dstRows, srcRows}});
   if (isPageable(dst) || isPageable(src)) call.waitFor(stream);
   return result;
 }
