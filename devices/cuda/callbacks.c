@@ -97,6 +97,18 @@ static const mc_cuda_callback* choose(mc_cuda_callbacks* all) {
   return chosen;
 }
 
+/* Needs the stream's context. */
+static bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return mc_cu.cuStreamIsCapturing(stream, &status) == CUDA_SUCCESS &&
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* A query would spoil the stream's graph, so a fault is noticed only after the capture. */
+static CUresult query(CUstream stream) {
+  return is_capturing(stream) ? CUDA_ERROR_NOT_READY : mc_cu.cuStreamQuery(stream);
+}
+
 static void look_for_fault(mc_cuda_callbacks* all) {
   pthread_mutex_lock(&all->lock);
   const mc_cuda_callback* chosen = choose(all);
@@ -106,7 +118,7 @@ static void look_for_fault(mc_cuda_callbacks* all) {
   if (queue == NULL) return;
   CUcontext context = queue->context;
   if (code == CUDA_SUCCESS) {
-    MC_CUDA_IN(code, mc_cuda_bind(context, false), mc_cu.cuStreamQuery(queue->stream));
+    MC_CUDA_IN(code, mc_cuda_bind(context, false), query(queue->stream));
   }
   pthread_mutex_lock(&all->lock);
   stop_using(all, queue);
@@ -162,6 +174,12 @@ static bool add(mc_cuda_callbacks* all, mc_cuda_callback* callback) {
   return is_watched;
 }
 
+/* Each replay of a graph would run the callback again, after it has been freed. */
+static CUresult launch(CUstream stream, mc_cuda_callback* callback) {
+  if (is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return mc_cu.cuLaunchHostFunc(stream, run_for_driver, callback);
+}
+
 static megcoreStatus_t enqueue_callback(void* opened, void* target,
                                         megcoreBackendCallback_t function, void* user) {
   mc_cuda_device* device = opened;
@@ -175,8 +193,7 @@ static megcoreStatus_t enqueue_callback(void* opened, void* target,
     return mc_cuda_services->fail(megcoreErrorResourceLimit, "cannot start a thread");
   }
   CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue),
-             mc_cu.cuLaunchHostFunc(queue->stream, run_for_driver, callback));
+  MC_CUDA_IN(code, mc_cuda_bind_queue(device, queue), launch(queue->stream, callback));
   /* The watcher may have taken it over meanwhile, and then it runs although the driver refused. */
   if (code == CUDA_SUCCESS || !take(callback)) return megcoreSuccess;
   retire(callback);

@@ -26,6 +26,7 @@ typedef unsigned CUmemAllocationGranularity_flags;
 typedef unsigned CUmemAllocationHandleType;
 typedef unsigned CUmem_advise;
 typedef unsigned CUstreamCaptureMode;
+typedef unsigned CUstreamCaptureStatus;
 
 enum {
   CUDA_SUCCESS = 0,
@@ -58,6 +59,7 @@ enum {
   CUDA_ERROR_NOT_SUPPORTED = 801,
   CUDA_ERROR_MPS_CLIENT_TERMINATED = 810,
   CUDA_ERROR_EXTERNAL_DEVICE = 911,
+  CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
   CUDA_ERROR_UNKNOWN = 999
 };
 
@@ -80,6 +82,7 @@ enum {
 
 enum { CU_STREAM_NON_BLOCKING = 1 };
 enum { CU_STREAM_CAPTURE_MODE_RELAXED = 2 };
+enum { CU_STREAM_CAPTURE_STATUS_NONE = 0 };
 enum {
   CU_STREAM_WAIT_VALUE_GEQ = 0,
   CU_STREAM_WAIT_VALUE_EQ = 1,
@@ -239,6 +242,7 @@ typedef void (*CUhostFn)(void* user);
   X(cuStreamWriteValue64_v2, (CUstream, CUdeviceptr, uint64_t, unsigned))                      \
   X(cuStreamWaitValue64_v2, (CUstream, CUdeviceptr, uint64_t, unsigned))                       \
   X(cuStreamQuery, (CUstream))                                                                 \
+  X(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus*))                                   \
   X(cuLaunchHostFunc, (CUstream, CUhostFn, void*))                                             \
   X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode*))                                 \
   X(cuEventCreate, (CUevent*, unsigned))                                                       \

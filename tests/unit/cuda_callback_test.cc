@@ -32,9 +32,9 @@ void await(const std::function<bool()>& condition) {
 }
 
 // Until the watcher has been through a whole round.
-void awaitRound() {
-  const size_t before = standin::calls("cuStreamQuery");
-  await([&] { return standin::calls("cuStreamQuery") >= before + 2; });
+void awaitRound(const char* symbol = "cuStreamQuery") {
+  const size_t before = standin::calls(symbol);
+  await([&] { return standin::calls(symbol) >= before + 2; });
 }
 
 class CudaCallbacks : public testing::Test {
@@ -195,6 +195,21 @@ TEST_F(CudaCallbacks, NeitherACaptureNorARefusedQueryIsTakenForAFault) {
   standin::failCall("cuStreamQuery", CUDA_ERROR_NOT_PERMITTED);
   EXPECT_OK(enqueue(first, 'a'));
   awaitRound();
+  standin::pause(streamOf(first), false);
+  EXPECT_OK(table->synchronizeQueue(device, first));
+  EXPECT_EQ(ran(), "a");
+}
+
+TEST_F(CudaCallbacks, StayOutOfAGraphThatTheirOwnStreamCaptures) {
+  standin::pause(streamOf(first), true);
+  EXPECT_OK(enqueue(first, 'a'));
+  standin::hold("cuStreamIsCapturing");
+  standin::awaitHeld("cuStreamIsCapturing");
+  standin::capture(streamOf(first), true);
+  standin::resume("cuStreamIsCapturing");
+  awaitRound("cuStreamIsCapturing");
+  EXPECT_EQ(enqueue(first, 'b'), megcoreErrorBackend);
+  standin::capture(streamOf(first), false);
   standin::pause(streamOf(first), false);
   EXPECT_OK(table->synchronizeQueue(device, first));
   EXPECT_EQ(ran(), "a");

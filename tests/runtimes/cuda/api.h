@@ -37,8 +37,7 @@ MC_CUDA_13_FUNCTIONS(MC_DECLARE)
 #undef MC_DECLARE
 extern "C" CUresult cuDevicePrimaryCtxReset_v2(CUdevice device);
 extern "C" CUresult cuStreamGetPriority(CUstream stream, int* priority);
-enum CUstreamCaptureStatus { CU_STREAM_CAPTURE_STATUS_NONE, CU_STREAM_CAPTURE_STATUS_ACTIVE };
-extern "C" CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status);
+enum { CU_STREAM_CAPTURE_STATUS_ACTIVE = 1 };
 #endif
 
 #include <cstddef>
@@ -67,7 +66,8 @@ void hold(const std::string& symbol);
 void awaitHeld(const std::string& symbol);
 void resume(const std::string& symbol);
 void pause(CUstream stream, bool paused);
-// Makes the stream report that it is capturing a graph, which cuStreamQuery must not spoil.
+// Makes the stream report that it is capturing a graph, which cuStreamQuery must not spoil. A host
+// function there is a violation, since each replay would run it again.
 void capture(CUstream stream, bool capturing);
 // A kernel that ends the stream's context with `code`.
 void enqueueFault(CUstream stream, CUresult code);

@@ -190,7 +190,8 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
     return call.violation(CUDA_ERROR_INVALID_HANDLE, "not a live stream");
   }
   const bool capturing = !isDefault(stream) && stream->capturing;
-  *status = capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (capturing) *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   return CUDA_SUCCESS;
 }
 
@@ -232,6 +233,7 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* user) {
   Call call(__func__, Call::kContext);
   CUstream stream = call.stream(handle);
   if (!call) return call.result;
+  if (stream->capturing) return call.violation(CUDA_ERROR_NOT_PERMITTED, "joins a graph");
   auto* callback = new Callback{call.context, function, user};
   const int result = mc_engine_enqueue_callback(submitTo(stream), runCallback, callback);
   if (result != MC_ENGINE_OK) delete callback;
