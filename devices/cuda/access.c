@@ -55,18 +55,21 @@ void mc_cuda_forget_reservation(mc_cuda_device* device, CUdeviceptr base) {
   mc_free(reservation);
 }
 
-/* Returns what the first page had. Needs the lock. */
-static unsigned mark(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size,
-                     unsigned access) {
-  mc_cuda_reservation* reservation = *find(device, (uintptr_t)pages.allocation);
-  unsigned char* first = reservation->access + pages.offset / device->page_size;
-  const unsigned before = *first;
+/* Needs the lock. */
+static unsigned char* access_of(mc_cuda_device* device, megcoreNativeMemory_t pages) {
+  return (*find(device, (uintptr_t)pages.allocation))->access + pages.offset / device->page_size;
+}
+
+/* Needs the lock. */
+static void mark(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size,
+                 unsigned access) {
+  const mc_cuda_reservation* reservation = *find(device, (uintptr_t)pages.allocation);
+  unsigned char* first = access_of(device, pages);
   /* A grant that is under way may cover them, unless they are new. */
-  while (before != NO_ACCESS && access == NO_ACCESS && reservation->grants != 0) {
+  while (*first != NO_ACCESS && *first != access && reservation->grants != 0) {
     pthread_cond_wait(&device->grant_done, &device->pages_lock);
   }
   memset(first, (int)access, size / device->page_size);
-  return before;
 }
 
 /* Those that are being admitted count too, since they may have gone past the pages. Needs the lock.
@@ -94,8 +97,10 @@ CUresult mc_cuda_publish_pages(mc_cuda_device* device, megcoreNativeMemory_t pag
   CUresult code;
   uint64_t peers;
   pthread_mutex_lock(&device->pages_lock);
-  /* New peers pass over the pages meanwhile, so it goes round again if one has come. */
-  const unsigned before = mark(device, pages, size, NO_ACCESS);
+  /* A new peer may use old pages at once, so it grants itself their new access. It passes over new
+   * ones, and this goes round again if one has come. */
+  const unsigned before = *access_of(device, pages);
+  if (before != NO_ACCESS) mark(device, pages, size, access);
   do {
     peers = peers_of(device);
     pthread_mutex_unlock(&device->pages_lock);

@@ -299,6 +299,26 @@ TEST(CudaPages, ACommitAndANewPeerNeitherWaitForNorMissEachOther) {
   }
 }
 
+TEST(CudaPages, ANewPeerReachesThoseWhoseProtectionIsChanging) {
+  inChild([] {
+    const Pages owner(0);
+    const Pages peer(1);
+    const megcoreMemoryOptions_t options{sizeof options};
+    void* physical = nullptr;
+    EXPECT_OK(owner.table->createPhysical(owner.device, owner.page, &options, &physical));
+    EXPECT_OK(owner.table->map(owner.device, owner.at(0), owner.page, physical));
+    owner.fill(0, 1, 5);
+    duringAGrant([&] { EXPECT_OK(owner.table->protect(owner.device, owner.at(0), owner.page, 0)); },
+                 [&] {
+                   EXPECT_OK(owner.table->enablePeer(peer.device, owner.device));
+                   EXPECT_EQ(peer.read(owner.at(0)), 5);
+                 });
+    EXPECT_FALSE(standin::mayWrite(1, owner.address(0)));
+    owner.table->unmap(owner.device, owner.at(0), owner.page, physical);
+    owner.table->destroyPhysical(owner.device, physical, owner.page);
+  });
+}
+
 TEST(CudaPages, StayMappedWhileANewPeerIsGrantedThem) {
   inChild([] {
     const Pages owner(0);
