@@ -179,6 +179,7 @@ void mc_backend_note_open(mc_backend* backend) {
 void mc_backends_at_fork(mc_fork_phase phase) {
   if (phase == MC_FORK_BEFORE) mc_fork_lock(&registry_lock, phase);
   for (mc_backend* backend = backends; backend != NULL; backend = backend->next) {
+    if (phase == MC_FORK_CHILD) backend->pin_lock = (mc_mutex){0};
     if (backend->table.flags & megcoreBackendSurvivesFork) {
       mc_fork_lock(&backend->lock, phase);
     } else if (phase == MC_FORK_CHILD && backend->started) {

@@ -17,7 +17,8 @@ typedef struct mc_backend {
   megcoreBackendEntry_t entry;
   megcoreBackend_t table;
   size_t option_count;
-  mc_mutex lock; /* around count, open and close */
+  mc_mutex lock;     /* around count, open and close */
+  mc_mutex pin_lock; /* around registerHost and unregisterHost */
   _Atomic bool started;
   bool has_counted;
   bool has_opened;

@@ -19,18 +19,16 @@ typedef struct registration {
   bool is_unwritable; /* by the process */
   bool is_hidden;     /* unregistered, as far as its user can tell */
   struct registration* lender;
-  size_t references; /* its user's, and one for each borrower; under backend_lock */
+  size_t references; /* its user's, and one for each borrower; under pin_lock */
 } registration;
 _Static_assert(sizeof(registration) <= MC_REGION_RECORD_BYTES, "it is a region's record");
 
-/* Held around the backend's calls. The indexes change under `lock`, and `pins` under both. */
-static mc_mutex backend_lock;
+/* The indexes change under it, and `pins` under the backend's pin_lock too. */
 static mc_mutex lock;
 _Atomic size_t mc_read_only_registrations;
 
 void mc_registrations_at_fork(mc_fork_phase phase) {
   mc_fork_lock(&lock, phase);
-  if (phase == MC_FORK_CHILD) backend_lock = (mc_mutex){0};
 }
 
 static const mc_index_hit* search(const mc_device* device, uintptr_t address) {
@@ -134,9 +132,9 @@ static void count(const registration* each, int change) {
 
 static megcoreStatus_t pin(registration* wanted) {
   static uint64_t last_identity = UINT64_C(1) << 63;
-  mc_assert_held(&backend_lock);
   mc_region* region = &wanted->region;
   mc_device* device = region->device;
+  mc_assert_held(&device->backend->pin_lock);
   const registration* rival = NULL;
   mc_lock(&lock);
   for (const mc_device* each = mc_devices(); each != NULL && rival == NULL; each = each->next) {
@@ -185,16 +183,17 @@ megcoreStatus_t mc_registration_add(mc_device* device, const void* address, size
   wanted->flags = flags | (is_unwritable ? megcoreRegisterReadOnly : 0);
   wanted->is_unwritable = is_unwritable;
   wanted->references = 1;
-  mc_lock(&backend_lock);
+  mc_lock(&device->backend->pin_lock);
   status = pin(wanted);
-  mc_unlock(&backend_lock);
+  mc_unlock(&device->backend->pin_lock);
   if (status != megcoreSuccess) mc_region_destroy(&wanted->region);
   return status;
 }
 
 /* Drops a reference, and then any that this one held. */
 static void release(registration* each) {
-  mc_lock(&backend_lock);
+  mc_mutex* pin_lock = &each->region.device->backend->pin_lock;
+  mc_lock(pin_lock);
   while (each != NULL && !mc_device_is_unusable(each->region.device) && --each->references == 0) {
     mc_device* device = each->region.device;
     device->slots.unregisterHost(device->native, each->region.base, each->region.size,
@@ -207,7 +206,7 @@ static void release(registration* each) {
     mc_device_release(device);
     each = lender;
   }
-  mc_unlock(&backend_lock);
+  mc_unlock(pin_lock);
 }
 
 megcoreStatus_t mc_registration_remove(mc_device* device, const void* address) {

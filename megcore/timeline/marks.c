@@ -393,16 +393,23 @@ bool mc_marks_wait(mc_timeline* timeline, uint64_t sequence, int64_t deadline) {
 bool mc_marks_enqueue_wait(mc_timeline* waiter, mc_stamp stamp) {
   mc_marks* marks = stamp.timeline->state;
   mc_device* device = waiter->device;
+  if (!visit(marks)) return true;
   mc_lock(&marks->lock);
   bool done = mc_stamp_reached(stamp);
-  const mc_mark* mark = done ? NULL : find(marks, stamp.sequence);
+  mc_mark* mark = done ? NULL : find(marks, stamp.sequence);
   /* An origin is a callback, and has a native event right behind it. */
   if (mark != NULL && mark->is_origin) mark = mark_at(mark->link.next);
   if (mark != NULL && mark->native != NULL) {
+    /* The waiter's stream may be full, which must not stop the queue that it waits for. */
+    ++mark->holders;
+    mc_unlock(&marks->lock);
     done = device->slots.enqueueWait(device->native, waiter->stream, mark->native->native) ==
            megcoreSuccess;
+    mc_lock(&marks->lock);
+    let_go(mark);
   }
   mc_unlock(&marks->lock);
+  --marks->visitors;
   return done;
 }
 

@@ -192,6 +192,7 @@ mc_cc_test(
 ) for name in [
     "cuda_callback_test",
     "cuda_driver_test",
+    "cuda_stall_test",
     "cuda_test",
 ]]
 
