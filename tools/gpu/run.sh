@@ -78,9 +78,11 @@ opencl_steps() {
     [[ $(PATH=$PATH:/sbin ldconfig -p 2>&1) == *libnvidia-opencl.so.1* ]]; then
     export OCL_ICD_VENDORS=libnvidia-opencl.so.1
   fi
-  # `megcore info` exits with 1 for a device that is absent.
-  step opencl-info 15 "${ours[@]}" "$plugin" bash -c "\"\$@\" || exit \$((\$? == 1 ? $SKIPPED : \$?))" \
-    - "$here/megcore" info "$opencl"
+  # A runtime with no device is skipped, but a device that does not open has failed.
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  step opencl-info 15 "${ours[@]}" "$plugin" bash -c \
+    '"$1" info "$2" && exit; "$1" info | grep -q "^opencl: *not available" && exit "$3"' \
+    - "$here/megcore" "$opencl" "$SKIPPED"
   if [[ ${verdicts["opencl-info"]:-} == skipped ]]; then
     skip opencl-quick "there is no $opencl"
     skip opencl_bench "there is no $opencl"
@@ -92,7 +94,8 @@ opencl_steps() {
 
 step machine 10 bash -c 'date -u; uname -srm; env | grep -E "^(MEGCORE|CUDA)_"; nvidia-smi; true'
 step cuda-info 20 "${ours[@]}" "$here/megcore" info "$device"
-step cuda-quick 120 "${ours[@]}" "${quick_suite[@]}" "$device"
+# Most tests start the primary context anew, which takes a real driver some tenths of a second.
+step cuda-quick 200 "${ours[@]}" "${quick_suite[@]}" "$device"
 for benchmark in "$here"/*_bench; do
   [[ $benchmark == */opencl_bench ]] && continue
   step "${benchmark##*/}" 60 "${ours[@]}" "$benchmark" --benchmark_color=false "$device"

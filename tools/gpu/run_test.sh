@@ -62,6 +62,14 @@ for verdict in met:0 missed:3; do
   reports "^${verdict%:*}.Row.a goal"
 done
 
+fake fixed_bench 'echo no rows'
+run 1 --only=fixed
+reports '^FAILED +fixed_bench +it judged no target'
+
+fake slow_bench 'while sleep 0.1; do echo a row; done'
+run 4 --step-seconds=6 --only=slow
+reports '^unfinished +slow_bench +still at work'
+
 # The suite's arguments, and whether it is asked for managed memory.
 fake megcore-conformance 'echo "given $*"'
 run 0 --only=cuda-quick
@@ -95,12 +103,17 @@ mkdir -p "$folder/python/megcore"
 fake megcore 'echo a device'
 # shellcheck disable=SC2016 # The fakes expand these.
 {
-  fake opencl_bench 'echo "timing $2 with $MEGCORE_PLUGINS"'
+  fake opencl_bench 'echo "timing $2 with $MEGCORE_PLUGINS, target met: a goal"'
   fake interpreter 'echo "python ${3##*/} $4 [${LD_LIBRARY_PATH:-}]"; [[ $2 == numpy ]] || exit 77'
 }
 PYTHON=$folder/interpreter LD_LIBRARY_PATH='' run 0 --only='opencl|py' --opencl=opencl:2
 reports '^passed +'{opencl-quick,opencl_bench,python} '^given .* opencl:2$' '^skipped +pytorch' \
   '^timing opencl:2 with .*/libmegcore_opencl.so' '^python python_check.py cuda:1 \[\]'
+
+# shellcheck disable=SC2016 # The fake expands it.
+fake megcore 'echo "opencl:0: not available"; (($# == 1))'
+run 1 --only=opencl-info
+reports '^FAILED +opencl-info'
 
 run 4 --only=nothing
 run 2 --seconds=soon

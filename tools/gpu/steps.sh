@@ -7,6 +7,8 @@
 readonly SKIPPED=77
 # Seconds between asking a step to end and killing it.
 readonly GRACE=2
+# A step that is stopped has hung only if it has been silent for this long, or for half of its time.
+readonly SILENCE=30
 readonly MAX_LOG_BYTES=1000000
 
 work=$(mktemp -d) || exit 2
@@ -71,9 +73,17 @@ end_step() {
   running=
 }
 
+# is_still_writing NAME SECONDS_GIVEN
+is_still_writing() {
+  local silent=$(($(date +%s) - $(stat -c %Y "$work/$1.log")))
+  ((silent < SILENCE && 2 * silent < $2))
+}
+
 # judge NAME STATUS SECONDS_TAKEN SECONDS_GIVEN SECONDS_WANTED
 judge() {
-  if (($2 == 0)); then
+  if (($2 == 0)) && [[ $1 == *_bench ]] && ! grep -Eq ' target (met|missed): ' "$work/$1.log"; then
+    note "$1" FAILED "it judged no target"
+  elif (($2 == 0)); then
     note "$1" passed "$3 s"
   elif (($2 == SKIPPED)); then
     note "$1" skipped "$(tail -n 1 "$work/$1.log")"
@@ -81,6 +91,8 @@ judge() {
     note "$1" FAILED "exit status $2 after $3 s"
   elif (($4 < $5)); then
     note "$1" unfinished "the run's time ended after $4 s"
+  elif is_still_writing "$1" "$4"; then
+    note "$1" unfinished "still at work after $4 s"
   else
     note "$1" HUNG "stopped after $4 s"
   fi

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import shutil
 import sys
 import unittest
 
@@ -80,6 +83,10 @@ class CudaAllocator(unittest.TestCase):
 if __name__ == "__main__":
     if not torch.backends.cuda.is_built():
         print(f"PyTorch {torch.__version__} was built without CUDA")
+        sys.exit(SKIPPED)
+    compiler = shlex.split(os.environ.get("CXX") or "c++")[0]
+    if shutil.which(compiler) is None:
+        print(f"there is no C++ compiler '{compiler}'")
         sys.exit(SKIPPED)
     print(f"PyTorch {torch.__version__}")
     unittest.main(argv=sys.argv[:1], verbosity=2)
