@@ -126,6 +126,10 @@ static bool worked(megcoreStatus_t status) {
   return status == megcoreSuccess;
 }
 
+static bool has_read_only_mappings(void) {
+  return strcmp(backend, "atlas") != 0;
+}
+
 static bool use_everything(const megcoreShareToken_t* theirs, size_t unit) {
   static char host[100];
   void* addresses[5] = {0};
@@ -141,7 +145,8 @@ static bool use_everything(const megcoreShareToken_t* theirs, size_t unit) {
       worked(megcoreReserveAddresses(device, &addresses[4], 2 * unit)) &&
       worked(megcoreCreatePhysicalMemory(&physical, device, unit, NULL)) &&
       worked(megcoreMapMemory(physical, addresses[4])) &&
-      worked(megcoreSetMemoryAccess(device, addresses[4], megcoreAccessRead)) &&
+      (!has_read_only_mappings() ||
+       worked(megcoreSetMemoryAccess(device, addresses[4], megcoreAccessRead))) &&
       worked(megcoreUnmapMemory(device, addresses[4])) &&
       worked(megcoreMapMemory(physical, (char*)addresses[4] + unit));
   /* Giving back needs no memory. */
@@ -338,10 +343,9 @@ static void test_a_list_checks_its_mappings_at_each_run(const scene* on) {
   OK(megcoreBeginCommandList(&recorder, device));
   OK(megcoreMemset(recorder, on->mapped, 7, 64));
   OK(megcoreEndCommandList(recorder, &list));
-  /* Ascend has no read-only mappings. */
   const megcoreStatus_t status = megcoreSetMemoryAccess(device, on->mapped, megcoreAccessRead);
-  if (status != megcoreErrorUnsupported) {
-    OK(status);
+  CHECK(status == (has_read_only_mappings() ? megcoreSuccess : megcoreErrorUnsupported));
+  if (status == megcoreSuccess) {
     CHECK(megcoreRunCommandList(on->first, list) == megcoreErrorInvalidArgument);
   }
   CHECK(strstr(megcoreGetLastError(), "read-only") != NULL);
@@ -365,7 +369,12 @@ static void test_the_checker_follows_mappings(const scene* on) {
   char byte = 0;
   CHECK(megcoreMemcpy(on->second, &byte, on->mapped, 1, megcoreMemcpyDeviceToHost) ==
         megcoreErrorHazard);
-  OK(megcoreSetMemoryAccess(device, on->mapped, megcoreAccessRead));
+  if (!has_read_only_mappings()) {
+    CHECK(megcoreSetMemoryAccess(device, on->mapped, megcoreAccessRead) == megcoreErrorUnsupported);
+    OK(megcoreSynchronize(on->first));
+  } else {
+    OK(megcoreSetMemoryAccess(device, on->mapped, megcoreAccessRead));
+  }
   OK(megcoreMemcpy(on->second, &byte, on->mapped, 1, megcoreMemcpyDeviceToHost));
   CHECK(byte == 7);
   OK(megcoreSetCheckMode(before, NULL));
