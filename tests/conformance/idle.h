@@ -18,7 +18,8 @@ inline void sleepFor(std::chrono::milliseconds span) {
 
 // The share of a core that the whole process uses during `wait`. While it is `allowed` or more the
 // wait gets longer, so that fixed costs, which a slow machine inflates, count for less.
-inline double coreShare(double allowed, const std::function<void(std::chrono::milliseconds)>& wait = sleepFor) {
+inline double coreShare(double allowed,
+                        const std::function<void(std::chrono::milliseconds)>& wait = sleepFor) {
   double share = 1;
   for (int span = 30; span <= 480 && share >= allowed; span *= 4) {
     const clock_t before = clock();

@@ -78,8 +78,7 @@ void delay(Rig& rig, void* queue) {
 }
 
 Marker::Marker(Rig& rig, Writer writer)
-    : rig_(rig),
-      writer_(std::move(writer)),
+    : writer_(std::move(writer)),
       size_(std::max<size_t>(rig.limits.copyGranularity, 16)),
       pitch_(std::max({size_, rig.limits.queuedAlignment, size_t{64}})),
       target_(Area::make(rig, writer_.target, 2 * pitch_)),

@@ -59,7 +59,6 @@ class Marker {
  private:
   megcoreBackendCopy_t copyOf(uint8_t value, megcoreMemcpyKind_t kind) const;
 
-  Rig& rig_;
   Writer writer_;
   size_t size_;
   size_t pitch_;

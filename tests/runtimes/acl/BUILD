@@ -89,7 +89,11 @@ mc_c_test(
     )
     for profile in ACL_PROFILES
     for tier, chosen, env in [
-        ("slots", "Slot*", {"ACL_STANDIN_ALLOW_PEEKS": "1"}),
+        (
+            "slots",
+            "Slot*",
+            {"ACL_STANDIN_ALLOW_PEEKS": "1"},
+        ),
         ("conformance", "-Slot*", {}),
     ]
 ]
