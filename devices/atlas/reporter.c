@@ -49,16 +49,22 @@ void mc_atlas_forget_report(mc_atlas_reporter* reporter) {
   if (reporter != NULL) atomic_fetch_sub(&reporter->due, 1);
 }
 
-bool mc_atlas_stop_reporter(mc_atlas_reporter* reporter) {
-  if (reporter == NULL) return true;
+static void ask_to_stop(mc_atlas_reporter* reporter) {
   atomic_fetch_or(&reporter->due, STOP);
   mc_futex_wake(&reporter->due, 1);
-  return reporter->has_ended;
 }
 
 static void join(mc_atlas_reporter* reporter) {
-  mc_atlas_stop_reporter(reporter);
+  ask_to_stop(reporter);
   pthread_join(reporter->thread, NULL);
+}
+
+bool mc_atlas_stop_reporter(mc_atlas_reporter* reporter) {
+  if (reporter == NULL) return true;
+  ask_to_stop(reporter);
+  if (!reporter->has_ended) return false;
+  join(reporter);
+  return true;
 }
 
 static megcoreStatus_t start_reporter(mc_atlas_queue* queue) {

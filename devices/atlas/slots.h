@@ -119,7 +119,8 @@ megcoreStatus_t mc_atlas_subscribe(mc_atlas_queue* queue);
 void mc_atlas_unsubscribe(mc_atlas_queue* queue, bool bound);
 /* From CANN 9.1, anyone's work on managed memory is a report too, so a reporter never rests. */
 bool mc_atlas_reports_come_unannounced(void);
-/* Tells the thread to end, and whether it has left ACL. Takes null. */
+/* For the exit. Tells the thread to end, and is true once it has; do not call it again then. Takes
+ * null. */
 bool mc_atlas_stop_reporter(mc_atlas_reporter* reporter);
 /* These count the reports that are due, and take null. */
 void mc_atlas_expect_report(mc_atlas_reporter* reporter);
