@@ -56,6 +56,13 @@ static inline megcoreBackendValue_t mc_backend_value(const mc_command* command) 
                                  command->dst_side == MC_SIDE_PINNED};
 }
 
+/* Where the host finds the word of a value operation, or null. */
+static inline void* mc_host_word(const mc_device* device, const mc_command* command) {
+  if (mc_host_reaches(device, command->dst_side)) return command->dst.address;
+  if (!mc_host_reaches_words(device)) return NULL;
+  return device->slots.resolve(device->native, mc_place_memory(command->dst), command->size);
+}
+
 /* What the core hands out in place of pinned memory is pageable to the backend. */
 static inline bool mc_stream_takes_word(const mc_device* device, const mc_command* command) {
   return device->slots.writeValue != NULL &&

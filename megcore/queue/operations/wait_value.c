@@ -34,8 +34,9 @@ static megcoreStatus_t look(mc_queue* queue, const mc_command* command) {
   if (unusable != megcoreSuccess) return mc_fail_unusable(unusable);
   if (mc_failure_any(&timeline->failure)) return mc_failure_report(timeline, MC_LATEST);
   uint64_t word = 0;
-  if (mc_host_reaches(queue->device, command->dst_side)) {
-    word = atomic_load((_Atomic uint64_t*)command->dst.address);
+  _Atomic uint64_t* host_word = mc_host_word(queue->device, command);
+  if (host_word != NULL) {
+    word = *host_word;
   } else {
     const megcoreStatus_t status = mc_download(queue->device, &word, command->dst, sizeof word);
     if (status != megcoreSuccess) return status;

@@ -10,11 +10,7 @@
 #include "megcore/queue/operations/operations.h"
 
 static megcoreStatus_t resolve(mc_device* device, mc_command* command) {
-  command->host_word = mc_host_reaches(device, command->dst_side) ? command->dst.address : NULL;
-  if (command->host_word == NULL && mc_host_reaches_words(device)) {
-    command->host_word =
-        device->slots.resolve(device->native, mc_place_memory(command->dst), command->size);
-  }
+  command->host_word = mc_host_word(device, command);
   return megcoreSuccess;
 }
 
