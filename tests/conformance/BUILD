@@ -177,6 +177,7 @@ _NATIVE_ONLY = {
     "pinned_only": "pinned_only,concurrent=off",
     "queued_alignment": "queued_alignment=64",
     "small": "memory=8MiB,max_allocation=6MiB,max_queues=4",
+    "small_pages": "page_size=64KiB",
 }
 
 # Each has a seed of its own, for the simulator and for the random programs.

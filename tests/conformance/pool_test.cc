@@ -286,7 +286,9 @@ TEST_F(PoolLimit, ReclaimsFromDestroyedHandlesOtherPoolsAndForMalloc) {
   deviceMemory(5 * kMiB);
   EXPECT_TRUE(gate.passed());
   EXPECT_EQ(statsOf(dev).liveBytes, 5 * kMiB);
-  EXPECT_EQ(statsOf(dev).reservedBytes, 5 * kMiB);
+  // With small pages, a pool may keep what is left below the limit.
+  EXPECT_GE(statsOf(dev).reservedBytes, 5 * kMiB);
+  EXPECT_LE(statsOf(dev).reservedBytes, 6 * kMiB);
   EXPECT_OK(megcoreDestroyPool(pool));
 }
 
