@@ -23,15 +23,18 @@ typedef enum {
   SHORT_TAIL,
   OVERRUN,
   OVER_READ,
+  WRITES_SOURCE,
   SIZE_16,
   SIZE_32,
   OFFSET_32,
+  SOURCE_OFFSET_32,
   NO_OFFSET,
   COUNT_16,
   PITCH_16,
   PITCH_32,
   VALUE_32,
   BYTE_PATTERN,
+  SEEMS_ZERO,
   WRITES_GAPS,
   /* Slots that get a queue. */
   OVERTAKES,
@@ -47,7 +50,15 @@ typedef enum {
   SPINS
 } harm_t;
 
-typedef enum { ALWAYS, ONE_IN_16, IN_A_CROWD, ON_FRESH_THREADS, ON_ORDINAL_1, IN_A_RACE } when_t;
+typedef enum {
+  ALWAYS,
+  ONE_IN_16,
+  IN_A_CROWD,
+  ON_FRESH_THREADS,
+  ON_ORDINAL_1,
+  IN_A_RACE,
+  IF_LARGE
+} when_t;
 
 typedef struct {
   const char* name;
@@ -75,6 +86,7 @@ static const fault_t faults[] = {
     {"copy_size_32", "copy", SIZE_32, ALWAYS},
     {"offset_32", "copy", OFFSET_32, ALWAYS},
     {"rare_copy", "copy", DOES_NOTHING, ONE_IN_16},
+    {"written_source", "copy", WRITES_SOURCE, ALWAYS},
     /* SlotQueue */
     {"overtaking_copy", "enqueueCopy", OVERTAKES, ALWAYS},
     {"rare_overtaking", "enqueueCopy", OVERTAKES, ONE_IN_16},
@@ -105,6 +117,7 @@ static const fault_t faults[] = {
     {"fill_size_32", "enqueueFill", SIZE_32, ALWAYS},
     {"fill_overrun", "enqueueFill", OVERRUN, ALWAYS},
     {"byte_pattern", "enqueueFill", BYTE_PATTERN, ALWAYS},
+    {"seeming_zero", "fill", SEEMS_ZERO, ALWAYS},
     /* SlotCopy2D */
     {"height_16", "copy2D", COUNT_16, ALWAYS},
     {"pitch_16", "copy2D", PITCH_16, ALWAYS},
@@ -119,6 +132,10 @@ static const fault_t faults[] = {
     /* SlotStream */
     {"half_value", "writeValue", VALUE_32, ALWAYS},
     {"reduce_tail", "enqueueReduce", SHORT_TAIL, ALWAYS},
+    {"large_reduce", "enqueueReduce", SHORT_TAIL, IF_LARGE},
+    /* SlotFar */
+    {"reduce_source_32", "enqueueReduce", SOURCE_OFFSET_32, ALWAYS},
+    {"rows_source_32", "copy2D", SOURCE_OFFSET_32, ALWAYS},
     /* SlotValueWait */
     {"half_value_wait", "enqueueValueWait", VALUE_32, ALWAYS},
     {"rare_value_wait", "enqueueValueWait", DOES_NOTHING, ONE_IN_16},
@@ -143,7 +160,7 @@ static const fault_t faults[] = {
     {"second_device_copy", "copy", DOES_NOTHING, ON_ORDINAL_1},
 };
 
-enum { FAULT_COUNT = sizeof faults / sizeof faults[0], CROWD = 256 };
+enum { FAULT_COUNT = sizeof faults / sizeof faults[0], CROWD = 256, LARGE = 1 << 20 };
 
 static const megcoreBackendServices_t* core;
 static const megcoreBackend_t* sim;
@@ -168,7 +185,7 @@ static bool one_in_16(void) {
   return mixed >> 60 == 0;
 }
 
-static bool is_due(when_t when, const void* device) {
+static bool is_due(when_t when, const void* device, size_t size) {
   switch (when) {
     case ONE_IN_16:
       return one_in_16();
@@ -180,6 +197,8 @@ static bool is_due(when_t when, const void* device) {
       return device == devices[1];
     case IN_A_RACE:
       return races();
+    case IF_LARGE:
+      return size >= LARGE;
     default:
       return true;
   }
@@ -188,14 +207,18 @@ static bool is_due(when_t when, const void* device) {
 enum { NO_HARM = -1 };
 
 /* The harm that this call of the slot does. It may not return. */
-static int harm_of(const char* slot, const void* device) {
+static int harm_at_size(const char* slot, const void* device, size_t size) {
   const fault_t* fault = chosen;
-  if (fault == NULL || strcmp(fault->slot, slot) != 0 || !is_due(fault->when, device)) {
+  if (fault == NULL || strcmp(fault->slot, slot) != 0 || !is_due(fault->when, device, size)) {
     return NO_HARM;
   }
   if (fault->harm == CRASHES) (void)raise(SIGSEGV);
   while (fault->harm == HANGS) pause();
   return (int)fault->harm;
+}
+
+static int harm_of(const char* slot, const void* device) {
+  return harm_at_size(slot, device, 0);
 }
 
 static bool skips(int harm) {
@@ -238,6 +261,11 @@ static megcoreBackendCopy_t spoil_copy(int harm, megcoreBackendCopy_t copy) {
     /* As a loop does that loads whole words from where the source starts. */
     (void)((volatile char*)copy.src.allocation)[copy.src.offset + (copy.size - 1) / 8 * 8 + 7];
   }
+  if (harm == WRITES_SOURCE && copy.kind == megcoreMemcpyHostToDevice) {
+    volatile char* first = (char*)copy.src.allocation + copy.src.offset;
+    *first = *first;
+  }
+  if (harm == SOURCE_OFFSET_32) copy.src = spoil_place(OFFSET_32, copy.src);
   return (megcoreBackendCopy_t){spoil_place(harm, copy.dst), spoil_place(harm, copy.src),
                                 spoil_size(harm, copy.size), copy.kind};
 }
@@ -245,7 +273,8 @@ static megcoreBackendCopy_t spoil_copy(int harm, megcoreBackendCopy_t copy) {
 static megcoreBackendFill_t spoil_fill(int harm, megcoreBackendFill_t fill) {
   fill.dst = spoil_place(harm, fill.dst);
   fill.size = spoil_size(harm, fill.size);
-  if (harm == BYTE_PATTERN) memset(fill.pattern, fill.pattern[0], sizeof fill.pattern);
+  if (harm == BYTE_PATTERN || (harm == SEEMS_ZERO && memcmp(fill.pattern, "\0\0\0", 4) == 0))
+    memset(fill.pattern, fill.pattern[0], sizeof fill.pattern);
   return fill;
 }
 
@@ -282,14 +311,17 @@ static void* spin(void* unused) {
   return unused;
 }
 
-/* The faults' options come first, then the simulator's own. */
 static megcoreStatus_t broken_open(int ordinal, const uint64_t* options, void** device,
                                    megcoreBackendLimits_t* limits) {
   for (int index = 0; index < FAULT_COUNT; ++index) {
     if (options[index] != 0) chosen = &faults[index];
   }
   opened_here = true;
-  const megcoreStatus_t status = sim->open(ordinal, options + FAULT_COUNT, device, limits);
+  uint64_t defaults[MEGCORE_BACKEND_MAX_OPTIONS] = {0};
+  for (int index = 0; sim->options[index].name != NULL; ++index) {
+    defaults[index] = sim->options[index].defaultValue;
+  }
+  const megcoreStatus_t status = sim->open(ordinal, defaults, device, limits);
   if (status != megcoreSuccess) return status;
   if (devices[1] == *device) devices[1] = NULL;
   if (ordinal < 2) devices[ordinal] = *device;
@@ -522,9 +554,10 @@ static megcoreStatus_t broken_enqueue_value_wait(void* device, void* queue,
 
 static megcoreStatus_t broken_enqueue_reduce(void* device, void* queue,
                                              const megcoreBackendReduce_t* reduce) {
-  const int harm = harm_of("enqueueReduce", device);
+  const int harm = harm_at_size("enqueueReduce", device, reduce->size);
   megcoreBackendReduce_t spoiled = *reduce;
   spoiled.dst = spoil_place(harm, reduce->dst);
+  if (harm == SOURCE_OFFSET_32) spoiled.src = spoil_place(OFFSET_32, reduce->src);
   spoiled.size = spoil_size(harm, reduce->size);
   spoil_queue(harm, device, queue);
   return skips(harm) ? skipped(harm) : sim->enqueueReduce(device, queue, &spoiled);
@@ -541,12 +574,9 @@ static void broken_destroy_physical(void* device, void* physical, size_t size) {
 }
 
 static const megcoreBackendOption_t* list_options(void) {
-  static megcoreBackendOption_t options[FAULT_COUNT + MEGCORE_BACKEND_MAX_OPTIONS + 1];
+  static megcoreBackendOption_t options[FAULT_COUNT + 1];
   for (int index = 0; index < FAULT_COUNT; ++index) {
     options[index] = (megcoreBackendOption_t){faults[index].name, megcoreOptionSwitch, 0};
-  }
-  for (int index = 0; sim->options[index].name != NULL; ++index) {
-    options[FAULT_COUNT + index] = sim->options[index];
   }
   return options;
 }

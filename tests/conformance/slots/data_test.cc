@@ -10,6 +10,7 @@ using SlotCopy2D = SlotFixture;
 using SlotBatch = SlotFixture;
 using SlotStrided = SlotFixture;
 using SlotStream = SlotFixture;
+using SlotFar = SlotFixture;
 
 TEST_F(SlotEnqueueCopy, IsRightEveryTime) {
   NEEDS_SLOT(enqueueCopy);
@@ -152,9 +153,23 @@ TEST_F(SlotStream, ReducesEveryTypeToTheLastElement) {
     rig.scoped([&] { tryReduce(rig, megcoreElementFloat32, megcoreReduceSum, 100, offset); });
 }
 
+TEST_F(SlotStream, ReducesMillionsOfElements) {
+  NEEDS_SLOT(enqueueReduce);
+  tryReduce(rig, megcoreElementInt16, megcoreReduceSum, 4 * kMiB + 3, 0);
+}
+
 TEST_F(SlotStream, CacheHintsChangeNoByte) {
   NEEDS_SLOT(controlCache);
   repeat(rig, "controlCache");
+}
+
+// A trial often puts a side at the end of its area.
+TEST_F(SlotFar, EachSideOfEverySlotMayLiePast32Bits) {
+  const size_t size = *farDistances(rig).rbegin() + 256 * kKiB;
+  for (const Where where : {Where::kDevice, Where::kPageable}) {
+    for (int role = 0; role < 2; ++role) areaFor(rig, where, role, size);
+  }
+  tryEachSlot(rig, kRounds / 2, 4 * kKiB);
 }
 
 }  // namespace

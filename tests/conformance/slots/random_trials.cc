@@ -115,4 +115,13 @@ std::vector<RandomTrial> randomTrials(const Rig& rig) {
   return trials;
 }
 
+void tryEachSlot(Rig& rig, int rounds, size_t largest) {
+  for (const RandomTrial& trial : randomTrials(rig)) {
+    if (isBlamed(trial.slot)) continue;
+    attempt([&] {
+      for (int round = 0; round < rounds; ++round) trial.run(rig, largest);
+    });
+  }
+}
+
 }  // namespace conformance::slots

@@ -57,12 +57,7 @@ void useObjects(Rig& rig) {
 }
 
 void useEverySlot(Rig& rig) {
-  for (const RandomTrial& trial : randomTrials(rig)) {
-    if (isBlamed(trial.slot)) continue;
-    attempt([&] {
-      for (int round = 0; round < 12; ++round) trial.run(rig, 4 * kKiB);
-    });
-  }
+  tryEachSlot(rig, 12, 4 * kKiB);
   attempt([&] { rig.scoped([&] { useObjects(rig); }); });
 }
 

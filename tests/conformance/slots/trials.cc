@@ -1,5 +1,7 @@
 #include "tests/conformance/slots/trials.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -70,6 +72,22 @@ void spoil(Arguments& arguments) {
   memset(&arguments, 0x5a, sizeof arguments);
 }
 
+// A user's source may be constant data.
+class ReadOnly {
+ public:
+  explicit ReadOnly(const Area& area) : area_(area) { protect(PROT_READ); }
+  ReadOnly(const ReadOnly&) = delete;
+  ReadOnly& operator=(const ReadOnly&) = delete;
+  ~ReadOnly() { protect(PROT_READ | PROT_WRITE); }
+
+ private:
+  void protect(int access) const {
+    if (area_.where == Where::kPageable) mprotect(area_.address(), area_.size, access);
+  }
+
+  const Area& area_;
+};
+
 struct Piece {
   size_t dst;
   size_t src;
@@ -93,6 +111,7 @@ void checkMove(Rig& rig, bool isQueued, Side dst, Side src, const std::vector<Pi
   bool isDone = false;
   {
     const auto turn = isQueued ? std::unique_lock<std::mutex>() : rig.blockingTurn();
+    const ReadOnly constant(*src.area);
     isDone = submit(queue);
   }
   if (isQueued) rig.finish(queue);
@@ -128,6 +147,15 @@ void copyFlat(Rig& rig, Way way, Side dst, Side src, size_t size) {
   submit(way.isQueued ? rig.queue() : nullptr);
   if (way.isQueued) rig.finish(rig.queue());
   to.verify("the destination", "has the source's bytes");
+}
+
+// Some runtimes take a shorter way for a pattern that is all one value, or that seems so.
+void choosePattern(Rig& rig, uint8_t* pattern, size_t size) {
+  scribble(rig, pattern, size);
+  if (rig.random(0, 2) != 0) return;
+  const uint8_t values[] = {0, 0, 0xff, pattern[0]};
+  memset(pattern, values[rig.random(0, 3)], size);
+  if (rig.random(0, 2) != 0) pattern[rig.random(0, size - 1)] ^= 0x81;
 }
 
 // Elements with no NaN among them, whose bits the contract leaves open.
@@ -293,9 +321,7 @@ void tryFill(Rig& rig, bool isQueued, size_t patternSize, size_t size, size_t of
   const Side dst = place(rig, Where::kDevice, kDst, size, offset, unit);
   if (dst.area == nullptr) return;
   megcoreBackendFill_t fill = {dst.at(0), size, patternSize};
-  scribble(rig, fill.pattern, patternSize);
-  // Some runtimes take a shorter way for a pattern that is all one value.
-  if (rig.random(0, 7) == 0) memset(fill.pattern, rig.random(0, 1) != 0 ? 0 : 0xff, patternSize);
+  choosePattern(rig, fill.pattern, patternSize);
   std::string pattern;
   for (size_t index = 0; index < patternSize; ++index) pattern += text("%02x", fill.pattern[index]);
   for (size_t index = patternSize; index < sizeof fill.pattern; ++index)

@@ -58,6 +58,8 @@ struct RandomTrial {
 
 // One for each such slot of the device.
 std::vector<RandomTrial> randomTrials(const Rig& rig);
+// Runs those whose slot is not known to be faulty. A failure ends only its own slot's rounds.
+void tryEachSlot(Rig& rig, int rounds, size_t largest);
 
 }  // namespace conformance::slots
 
