@@ -38,6 +38,8 @@ typedef enum {
   WRITES_GAPS,
   /* Slots that get a queue. */
   OVERTAKES,
+  PINNED_OVERTAKES,
+  WIDEST_WAITS,
   WAITS,
   DETACHES,
   REPEATS,
@@ -101,6 +103,8 @@ static const fault_t faults[] = {
     {"detached_callback", "enqueueCallback", DETACHES, ALWAYS},
     {"lost_callback", "enqueueCallback", DOES_NOTHING, ONE_IN_16},
     {"double_callback", "enqueueCallback", REPEATS, ONE_IN_16},
+    {"waiting_wide_fill", "enqueueFill", WIDEST_WAITS, ALWAYS},
+    {"early_pinned_word", "writeValue", PINNED_OVERTAKES, ALWAYS},
     /* SlotEvent */
     {"shared_event", "createEvent", GIVES_LATEST, IN_A_CROWD},
     {"stale_record", "recordEvent", DOES_NOTHING, ONE_IN_16},
@@ -133,6 +137,8 @@ static const fault_t faults[] = {
     {"half_value", "writeValue", VALUE_32, ALWAYS},
     {"reduce_tail", "enqueueReduce", SHORT_TAIL, ALWAYS},
     {"large_reduce", "enqueueReduce", SHORT_TAIL, IF_LARGE},
+    /* SlotTurn */
+    {"large_overtaking", "enqueueCopy", OVERTAKES, IF_LARGE},
     /* SlotFar */
     {"reduce_source_32", "enqueueReduce", SOURCE_OFFSET_32, ALWAYS},
     {"rows_source_32", "copy2D", SOURCE_OFFSET_32, ALWAYS},
@@ -396,7 +402,7 @@ static megcoreStatus_t broken_synchronize_queue(void* device, void* queue) {
 
 static megcoreStatus_t broken_enqueue_copy(void* device, void* queue,
                                            const megcoreBackendCopy_t* copy) {
-  const int harm = harm_of("enqueueCopy", device);
+  const int harm = harm_at_size("enqueueCopy", device, copy->size);
   const megcoreBackendCopy_t spoiled = spoil_copy(harm, *copy);
   if (skips(harm)) return skipped(harm);
   queue = spoil_queue(harm, device, queue);
@@ -408,7 +414,8 @@ static megcoreStatus_t broken_enqueue_fill(void* device, void* queue,
   const int harm = harm_of("enqueueFill", device);
   const megcoreBackendFill_t spoiled = spoil_fill(harm, *fill);
   if (skips(harm)) return skipped(harm);
-  queue = spoil_queue(harm, device, queue);
+  queue =
+      spoil_queue(harm == WIDEST_WAITS && fill->patternSize == 16 ? WAITS : harm, device, queue);
   return queue ? sim->enqueueFill(device, queue, &spoiled) : sim->fill(device, &spoiled, NULL);
 }
 
@@ -542,6 +549,10 @@ static megcoreStatus_t broken_write_value(void* device, void* queue,
   const int harm = harm_of("writeValue", device);
   const megcoreBackendValue_t spoiled = spoil_value(harm, *value);
   if (skips(harm)) return skipped(harm);
+  if (harm == PINNED_OVERTAKES && value->onHost) {
+    memcpy((char*)value->word.allocation + value->word.offset, &value->value, sizeof value->value);
+    return megcoreSuccess;
+  }
   return sim->writeValue(device, spoil_queue(harm, device, queue), &spoiled);
 }
 

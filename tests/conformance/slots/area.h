@@ -64,6 +64,8 @@ class Sheet {
 
   // Writes the sheet to the area again.
   void store() const;
+  // Writes other noise there.
+  void storeDecoy() const { Sheet(*this).fill(); }
 
   // Blames the slot on trial for a difference, unless `copy` cannot be trusted to show one.
   void verify(const char* name, const char* rule);

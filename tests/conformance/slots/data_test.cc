@@ -1,5 +1,6 @@
 // The optional slots that move or write bytes, to the edges of their limits.
 #include "tests/conformance/slots/edges.h"
+#include "tests/conformance/slots/queued.h"
 
 namespace conformance::slots {
 namespace {
@@ -11,6 +12,7 @@ using SlotBatch = SlotFixture;
 using SlotStrided = SlotFixture;
 using SlotStream = SlotFixture;
 using SlotFar = SlotFixture;
+using SlotTurn = SlotFixture;
 
 TEST_F(SlotEnqueueCopy, IsRightEveryTime) {
   NEEDS_SLOT(enqueueCopy);
@@ -161,6 +163,19 @@ TEST_F(SlotStream, ReducesMillionsOfElements) {
 TEST_F(SlotStream, CacheHintsChangeNoByte) {
   NEEDS_SLOT(controlCache);
   repeat(rig, "controlCache");
+}
+
+TEST_F(SlotTurn, QueuedWorkOfAnySizeReadsItsSourceOnlyInItsTurn) {
+  NEEDS_BARRIERS;
+  // A first call may load code, which can wait.
+  tryEachSlot(rig, 12, 4 * kKiB);
+  rig.holdsQueue = true;
+  circumstance("behind a callback, during which the source gets its bytes");
+  tryEachSlot(rig, kRounds / 4, 16 * kKiB);
+  for (const Way way : waysOf(rig, true)) {
+    for (const size_t size : {size_t{1}, 4 * kKiB, 100 * kKiB, 2 * kMiB})
+      tryCopy(rig, way, size, 0, 0);
+  }
 }
 
 // A trial often puts a side at the end of its area.

@@ -55,6 +55,13 @@ __attribute__((no_sanitize("thread"))) uint8_t peek(const volatile uint8_t* byte
   return *byte;
 }
 
+// With a marker of each writer that is not known to be faulty.
+void forEachWriter(Rig& rig, const std::function<void(const Marker& marker)>& body) {
+  for (const Marker::Writer& writer : Marker::writers(rig)) {
+    if (!isBlamed(writer.slot)) attempt([&] { rig.scoped([&] { body(Marker(rig, writer)); }); });
+  }
+}
+
 TEST_F(SlotQueue, ACallbackRunsOnceOnAnotherThreadWithNoFurtherCall) {
   NEEDS_SLOT(enqueueCallback);
   Calls& calls = Calls::make();
@@ -234,6 +241,15 @@ TEST_F(SlotQueue, WorkFinishesWithNoFurtherCall) {
   }
 }
 
+TEST_F(SlotQueue, TheWorkOfEachSlotStartsByItself) {
+  NEEDS_MARKERS;
+  forEachWriter(rig, [&](const Marker& marker) {
+    trying(marker.slot(), "on an idle queue, and then no call for that queue");
+    if (!marker.set(rig.queue()) || eventually([&] { return marker.value() == 1; })) return;
+    blame(marker.slot(), "finishes its work with no further call", "its write", "none");
+  });
+}
+
 TEST_F(SlotQueue, BlockingSlotsDoNotWaitForAQueue) {
   NEEDS_BARRIERS;
   const size_t size = std::max<size_t>(rig.limits.copyGranularity, 64);
@@ -302,6 +318,23 @@ TEST_F(SlotQueue, HoldsThousandsOfCommands) {
     blame("enqueueCallback", "runs each callback exactly once", "1500", text("%td", once));
 }
 
+// The callback gives way by itself, since a runtime may bound the length of a queue.
+TEST_F(SlotQueue, NoSlotLosesWorkThatPilesUp) {
+  NEEDS_BARRIERS;
+  NEEDS_MARKERS;
+  forEachWriter(rig, [&](const Marker& marker) {
+    trying(marker.slot(), "1,100 times behind a slow callback");
+    Barrier barrier(rig, rig.queue(), std::chrono::milliseconds(50));
+    for (int count = 1; count < 1100; ++count) marker.set(rig.queue());
+    const bool isQueued = marker.set(rig.queue(), 2);
+    barrier.open();
+    rig.finish(rig.queue());
+    if (isQueued && marker.value() != 2)
+      blame(marker.slot(), "runs all of a long queue", "the last write",
+            text("%d", marker.value()));
+  });
+}
+
 TEST_F(SlotQueue, HundredsOfQueuesAreEachTheirOwn) {
   NEEDS_MARKERS;
   const Marker marker(rig);
@@ -321,10 +354,13 @@ TEST_F(SlotQueue, HundredsOfQueuesAreEachTheirOwn) {
       blame(triedSlot(), "gives a queue of its own", "a new one", "one that is live");
     rig.atEnd([=] { CALL(rig, destroyQueue, queue); });
     marker.clear();
-    marker.set(queue);
+    if (count < 48 && canHold(rig)) delay(rig, queue);
+    marker.set(queue, 1);
+    marker.set(queue, 2);
     rig.finish(queue);
-    if (marker.value() != 1 && !isBlamed(marker.slot()))
-      blame(triedSlot(), "gives a queue that runs work", "a write", "none");
+    if (marker.value() != 2 && !isBlamed(marker.slot()))
+      blame(triedSlot(), "gives a queue that runs work in order", "the later write",
+            text("%d", marker.value()));
   }
 }
 

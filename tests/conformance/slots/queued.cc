@@ -119,19 +119,23 @@ std::vector<Marker::Writer> Marker::writers(Rig& rig) {
   add("enqueueCopy", waysOf(rig, true), [&rig](const Marker&, void* queue, Copy copy, uint8_t) {
     return CALL(rig, enqueueCopy, queue, &copy);
   });
-  if (table.enqueueFill != nullptr) {
-    add("enqueueFill", within, [&rig](const Marker&, void* queue, Copy copy, uint8_t value) {
-      megcoreBackendFill_t fill = {copy.dst, copy.size,
-                                   rig.limits.fillPatterns & -rig.limits.fillPatterns};
-      memset(fill.pattern, value, sizeof fill.pattern);
-      return CALL(rig, enqueueFill, queue, &fill);
-    });
+  for (size_t pattern = 1; table.enqueueFill != nullptr && pattern <= 16; pattern *= 2) {
+    if ((rig.limits.fillPatterns & pattern) == 0) continue;
+    add("enqueueFill", within,
+        [&rig, pattern](const Marker&, void* queue, Copy copy, uint8_t value) {
+          megcoreBackendFill_t fill = {copy.dst, copy.size, pattern};
+          memset(fill.pattern, value, sizeof fill.pattern);
+          return CALL(rig, enqueueFill, queue, &fill);
+        });
   }
   if (table.writeValue != nullptr) {
-    add("writeValue", within, [&rig](const Marker&, void* queue, Copy copy, uint8_t value) {
-      const megcoreBackendValue_t write = {copy.dst, value};
-      return CALL(rig, writeValue, queue, &write);
-    });
+    const auto write = [&rig](const Marker&, void* queue, Copy copy, uint8_t value) {
+      const megcoreBackendValue_t word = {copy.dst, value, megcoreWaitEqual,
+                                          copy.kind == megcoreMemcpyDeviceToHost};
+      return CALL(rig, writeValue, queue, &word);
+    };
+    add("writeValue", within, write);
+    if (takesHostWords(rig)) add("writeValue", {{megcoreMemcpyDeviceToHost, true}}, write);
   }
   if (table.copyBatch != nullptr) {
     add("copyBatch", waysOf(rig, true, rig.limits.missingBatchWays),

@@ -247,8 +247,13 @@ TEST_F(SlotOrdinals, AfterEnablePeerEitherSideMayLieOnIt) {
   const Area& far = *areaFor(peer, Where::kDevice, 0, 1);
   for (const Way way : allWaysOf(rig, 0)) {
     if (way.kind != megcoreMemcpyDeviceToDevice) continue;
-    tryCopyBetween(rig, way, near, far);
-    tryCopyBetween(rig, way, far, near);
+    for (const bool isHeld : {false, true}) {
+      rig.holdsQueue = isHeld;
+      circumstance(isHeld ? "with a peer, whose source gets its bytes after the call"
+                          : "with a peer");
+      tryCopyBetween(rig, way, near, far);
+      tryCopyBetween(rig, way, far, near);
+    }
   }
 }
 

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "hal/host/reduce.h"
 #include "tests/conformance/settings.h"
+#include "tests/conformance/slots/queued.h"
 
 namespace conformance::slots {
 namespace {
@@ -94,6 +96,26 @@ struct Piece {
   size_t size;
 };
 
+// Work that runs or reads before its turn gets a decoy, if the rig holds its queue.
+bool submitQueued(Rig& rig, const Sheet& source, const std::function<bool(void* queue)>& submit) {
+  if (!rig.holdsQueue || !canHold(rig) || isBlamed("copy")) return submit(rig.queue());
+  source.storeDecoy();
+  const Barrier barrier(rig, rig.queue(), 3 * patience());
+  const bool isDone = submit(rig.queue());
+  if (barrier.isPassed())
+    blame(triedSlot(), "does not wait for the queue's work", "a return at once",
+          "one after a callback before it");
+  std::this_thread::yield();
+  source.store();
+  return isDone;
+}
+
+bool submitBlocking(Rig& rig, const Area& source, const std::function<bool(void* queue)>& submit) {
+  const auto turn = rig.blockingTurn();
+  const ReadOnly constant(source);
+  return submit(nullptr);
+}
+
 // `submit` gets the queue, or null, and gives false if the slot has declined.
 void checkMove(Rig& rig, bool isQueued, Side dst, Side src, const std::vector<Piece>& pieces,
                const std::function<bool(void* queue)>& submit) {
@@ -107,14 +129,9 @@ void checkMove(Rig& rig, bool isQueued, Side dst, Side src, const std::vector<Pi
   for (size_t index = 0; index < pieces.size(); ++index) {
     memcpy(to.at(written[index].offset), from.at(read[index].offset), pieces[index].size);
   }
-  void* queue = isQueued ? rig.queue() : nullptr;
-  bool isDone = false;
-  {
-    const auto turn = isQueued ? std::unique_lock<std::mutex>() : rig.blockingTurn();
-    const ReadOnly constant(*src.area);
-    isDone = submit(queue);
-  }
-  if (isQueued) rig.finish(queue);
+  const bool isDone =
+      isQueued ? submitQueued(rig, from, submit) : submitBlocking(rig, *src.area, submit);
+  if (isQueued) rig.finish(rig.queue());
   // Once the call is over, its source is the caller's again.
   const bool reusesSource = src.area->where != Where::kDevice && rig.random(0, 1) == 0;
   if (reusesSource) memset(src.area->address() + read.back().offset, 0, read.back().size);
@@ -348,9 +365,7 @@ void tryFill(Rig& rig, bool isQueued, size_t patternSize, size_t size, size_t of
 }
 
 void tryWriteValue(Rig& rig, bool isQueued, bool onHost, size_t offset) {
-  if (onHost &&
-      (!isQueued || rig.table.allocateHost == nullptr || rig.has(megcoreLimitNoHostWords)))
-    return;
+  if (onHost && (!isQueued || !takesHostWords(rig))) return;
   const Side word = place(rig, onHost ? Where::kPinned : Where::kDevice, kDst, 8, offset, 8);
   if (word.area == nullptr) return;
   const uint64_t value = rig.random(0, 7) == 0 ? 0 : rig.random(0, UINT64_MAX);
@@ -384,7 +399,9 @@ void tryReduce(Rig& rig, megcoreElementType_t type, megcoreReduction_t reduction
   to.store();
   from.store();
   megcoreBackendReduce_t reduce = {dst.at(0), src.at(0), size, type, reduction};
-  const bool isDone = CALL(rig, enqueueReduce, rig.queue(), &reduce).mayDecline();
+  const bool isDone = submitQueued(rig, from, [&](void* queue) {
+    return CALL(rig, enqueueReduce, queue, &reduce).mayDecline();
+  });
   spoil(reduce);
   if (isDone)
     mc_host_reduce(to.at(dst.offset), from.at(src.offset), size, type, reduction, nullptr);

@@ -18,6 +18,10 @@ std::vector<Way> waysOf(const Rig& rig, bool isQueued, uint32_t missing = 0);
 // Both sorts.
 std::vector<Way> allWaysOf(const Rig& rig, uint32_t missing);
 
+inline bool takesHostWords(const Rig& rig) {
+  return rig.table.allocateHost != nullptr && !rig.has(megcoreLimitNoHostWords);
+}
+
 // With kAtEnd a side ends with its area, and with 0 it starts with it.
 constexpr size_t kAtEnd = SIZE_MAX;
 size_t anyOffset(Rig& rig);

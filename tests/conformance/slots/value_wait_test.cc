@@ -84,11 +84,9 @@ TEST_F(SlotValueWait, HoldsItsQueueUntilAll64BitsMeetTheCondition) {
   const Marker marker(rig);
   void* writer = rig.newQueue();
   void* event = rig.newEvent();
-  const bool takesHostWords =
-      rig.table.allocateHost != nullptr && !rig.has(megcoreLimitNoHostWords);
   for (size_t round = 0; round < kRounds; ++round) {
     tryWait(rig, marker, writer, event, kWaitCases[round % std::size(kWaitCases)],
-            takesHostWords && round % 3 == 2);
+            takesHostWords(rig) && round % 3 == 2);
   }
 }
 
