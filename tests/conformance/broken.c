@@ -19,6 +19,7 @@ typedef enum {
   FAILS,
   CRASHES,
   HANGS,
+  DEVICE_WAITS,
   /* Slots that move bytes. */
   SHORT_TAIL,
   OVERRUN,
@@ -105,6 +106,8 @@ static const fault_t faults[] = {
     {"double_callback", "enqueueCallback", REPEATS, ONE_IN_16},
     {"waiting_wide_fill", "enqueueFill", WIDEST_WAITS, ALWAYS},
     {"early_pinned_word", "writeValue", PINNED_OVERTAKES, ALWAYS},
+    {"large_copy_waits", "copy", DEVICE_WAITS, IF_LARGE},
+    {"pinned_free_waits", "freeHost", DEVICE_WAITS, ALWAYS},
     /* SlotEvent */
     {"shared_event", "createEvent", GIVES_LATEST, IN_A_CROWD},
     {"stale_record", "recordEvent", DOES_NOTHING, ONE_IN_16},
@@ -173,6 +176,7 @@ static const megcoreBackend_t* sim;
 static const fault_t* _Atomic chosen;
 static void* _Atomic devices[2];
 static atomic_int live_objects;
+static void* _Atomic called_back; /* the queue of the latest callback */
 static _Thread_local bool opened_here;
 
 /* Whether another thread calls the slot while this one gives way. */
@@ -220,6 +224,8 @@ static int harm_at_size(const char* slot, const void* device, size_t size) {
   }
   if (fault->harm == CRASHES) (void)raise(SIGSEGV);
   while (fault->harm == HANGS) pause();
+  if (fault->harm == DEVICE_WAITS && called_back != NULL)
+    sim->synchronizeQueue((void*)device, called_back);
   return (int)fault->harm;
 }
 
@@ -367,7 +373,7 @@ static void* broken_resolve(void* device, megcoreNativeMemory_t memory, size_t s
 
 static megcoreStatus_t broken_copy(void* device, const megcoreBackendCopy_t* copy,
                                    const megcoreParallel_t* parallel) {
-  const int harm = harm_of("copy", device);
+  const int harm = harm_at_size("copy", device, copy->size);
   const megcoreBackendCopy_t spoiled = spoil_copy(harm, *copy);
   return skips(harm) ? skipped(harm) : sim->copy(device, &spoiled, parallel);
 }
@@ -392,6 +398,7 @@ static megcoreStatus_t broken_create_urgent_queue(void* device, int priority, vo
 }
 
 static void broken_destroy_queue(void* device, void* queue) {
+  if (called_back == queue) called_back = NULL;
   if (releases("destroyQueue", device)) sim->destroyQueue(device, queue);
 }
 
@@ -473,6 +480,7 @@ static void make_call_on_new_thread(void* call, megcoreStatus_t status) {
 static megcoreStatus_t broken_enqueue_callback(void* device, void* queue,
                                                megcoreBackendCallback_t callback, void* user) {
   const int harm = harm_of("enqueueCallback", device);
+  called_back = queue;
   if (skips(harm)) return skipped(harm);
   if (spoil_queue(harm, device, queue) == NULL) {
     callback(user, megcoreSuccess);

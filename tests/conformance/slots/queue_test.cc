@@ -15,6 +15,8 @@ namespace {
 using SlotQueue = SlotFixture;
 using std::chrono::microseconds;
 
+constexpr size_t kLarge = 2 * kMiB;
+
 // What the callbacks of one test have seen.
 struct Calls {
   struct Call {
@@ -250,16 +252,26 @@ TEST_F(SlotQueue, TheWorkOfEachSlotStartsByItself) {
   });
 }
 
+void expectNoWait(Rig& rig, const std::function<void()>& call) {
+  const Barrier barrier(rig, rig.queue());
+  eventually([&] { return barrier.isReached(); });
+  call();
+  if (barrier.isPassed())
+    blame(triedSlot(), "does not wait for any queue's work", "a return at once",
+          "one after a callback on a queue");
+}
+
 TEST_F(SlotQueue, BlockingSlotsDoNotWaitForAQueue) {
   NEEDS_BARRIERS;
-  const size_t size = std::max<size_t>(rig.limits.copyGranularity, 64);
   std::map<std::string, std::function<void()>> calls;
-  for (const Way way : waysOf(rig, false))
-    calls[text("copy %d", way.kind)] = [=] { tryCopy(rig, way, 100, 0, 0); };
-  if (rig.table.fill != nullptr)
-    calls["fill"] = [&] {
-      tryFill(rig, false, rig.limits.fillPatterns & -rig.limits.fillPatterns, 64, 0);
+  for (const size_t size : {size_t{100}, std::min(kLarge, rig.limits.maxCopy)}) {
+    for (const Way way : waysOf(rig, false))
+      calls[text("copy %d %zu", way.kind, size)] = [=] { tryCopy(rig, way, size, 0, 0); };
+    if (rig.table.fill == nullptr) continue;
+    calls[text("fill %zu", size)] = [=] {
+      tryFill(rig, false, rig.limits.fillPatterns & -rig.limits.fillPatterns, size, 0);
     };
+  }
   if (rig.table.writeValue != nullptr)
     calls["writeValue"] = [&] { tryWriteValue(rig, false, false, 0); };
   for (const Way way : waysOf(rig, false, rig.limits.missing2DWays)) {
@@ -280,20 +292,23 @@ TEST_F(SlotQueue, BlockingSlotsDoNotWaitForAQueue) {
     }
   }
   for (const auto& call : calls) call.second();
-  void* spare = nullptr;
-  if (!rig.has(megcoreLimitBlockingFree)) {
-    MUST(rig, allocate, size, &spare);
-    calls["free"] = [&] {
-      trying("free", "without megcoreLimitBlockingFree"), CALL(rig, free, spare, size);
-    };
-  }
-  Barrier barrier(rig, rig.queue());
-  eventually([&] { return barrier.isReached(); });
-  for (const auto& call : calls) {
-    call.second();
-    if (barrier.isPassed())
-      blame(triedSlot(), "does not wait for any queue's work", "a return at once",
-            "one after a callback on a queue");
+  for (const auto& call : calls) expectNoWait(rig, call.second);
+}
+
+TEST_F(SlotQueue, FreesDoNotWaitForAQueue) {
+  NEEDS_BARRIERS;
+  if (rig.has(megcoreLimitBlockingFree)) GTEST_SKIP() << "they may";
+  for (const size_t size : {4 * kKiB, std::min(kLarge, rig.limits.maxAllocation)}) {
+    const std::string arguments = text("size %zu, without megcoreLimitBlockingFree", size);
+    void* block = nullptr;
+    void* token = nullptr;
+    trying("free", arguments);
+    if (CALL(rig, allocate, size, &block).mayRunOut(megcoreErrorMemoryAllocation))
+      expectNoWait(rig, [&] { CALL(rig, free, block, size); });
+    if (rig.table.allocateHost == nullptr) continue;
+    trying("freeHost", arguments);
+    if (CALL(rig, allocateHost, size, &block, &token).mayRunOut(megcoreErrorMemoryAllocation))
+      expectNoWait(rig, [&] { CALL(rig, freeHost, block, size, token); });
   }
 }
 
