@@ -34,6 +34,7 @@ typedef enum {
   PITCH_16,
   PITCH_32,
   VALUE_32,
+  TEARS,
   BYTE_PATTERN,
   SEEMS_ZERO,
   WRITES_GAPS,
@@ -41,6 +42,8 @@ typedef enum {
   OVERTAKES,
   PINNED_OVERTAKES,
   WIDEST_WAITS,
+  SERVES_ONE,
+  LOOKS_EARLY,
   WAITS,
   DETACHES,
   REPEATS,
@@ -116,6 +119,7 @@ static const fault_t faults[] = {
     {"early_event", "queryEvent", DOES_NOTHING, ALWAYS},
     {"early_event_wait", "synchronizeEvent", DOES_NOTHING, ONE_IN_16},
     {"microseconds", "elapsed", WRONG_UNIT, ALWAYS},
+    {"one_waiter", "enqueueWait", SERVES_ONE, ALWAYS},
     /* SlotEnqueueCopy */
     {"copy_overrun", "enqueueCopy", OVERRUN, ALWAYS},
     /* SlotFill */
@@ -148,6 +152,8 @@ static const fault_t faults[] = {
     /* SlotValueWait */
     {"half_value_wait", "enqueueValueWait", VALUE_32, ALWAYS},
     {"rare_value_wait", "enqueueValueWait", DOES_NOTHING, ONE_IN_16},
+    {"early_look", "enqueueValueWait", LOOKS_EARLY, ALWAYS},
+    {"torn_word", "writeValue", TEARS, ALWAYS},
     /* SlotAddress */
     {"kernel_offset", "resolve", NO_OFFSET, ALWAYS},
     /* SlotPages */
@@ -176,6 +182,7 @@ static const megcoreBackend_t* sim;
 static const fault_t* _Atomic chosen;
 static void* _Atomic devices[2];
 static atomic_int live_objects;
+static void* _Atomic awaited;     /* the event of the latest wait, until the next record */
 static void* _Atomic called_back; /* the queue of the latest callback */
 static _Thread_local bool opened_here;
 
@@ -439,6 +446,7 @@ static void broken_destroy_event(void* device, void* event) {
 
 static megcoreStatus_t broken_record_event(void* device, void* queue, void* event) {
   const int harm = harm_of("recordEvent", device);
+  awaited = NULL;
   spoil_queue(harm, device, queue);
   return skips(harm) ? skipped(harm) : sim->recordEvent(device, queue, event);
 }
@@ -446,6 +454,7 @@ static megcoreStatus_t broken_record_event(void* device, void* queue, void* even
 static megcoreStatus_t broken_enqueue_wait(void* device, void* queue, void* event) {
   const int harm = harm_of("enqueueWait", device);
   if (harm == WAITS) return sim->synchronizeEvent(device, event);
+  if (harm == SERVES_ONE && atomic_exchange(&awaited, event) == event) return megcoreSuccess;
   return skips(harm) ? skipped(harm) : sim->enqueueWait(device, queue, event);
 }
 
@@ -552,13 +561,27 @@ static megcoreStatus_t broken_copy_strided(void* device, void* queue,
   return sim->copyStrided(device, spoil_queue(harm, device, queue), &spoiled);
 }
 
+static _Atomic uint64_t* pinned_word(const megcoreBackendValue_t* value) {
+  return (void*)((char*)value->word.allocation + value->word.offset);
+}
+
+static void linger(void* unused, megcoreStatus_t status) {
+  (void)unused, (void)status;
+  usleep(100);
+}
+
 static megcoreStatus_t broken_write_value(void* device, void* queue,
                                           const megcoreBackendValue_t* value) {
   const int harm = harm_of("writeValue", device);
   const megcoreBackendValue_t spoiled = spoil_value(harm, *value);
   if (skips(harm)) return skipped(harm);
+  if (harm == TEARS && value->onHost && value->value >> 32 == (uint32_t)value->value) {
+    const megcoreBackendValue_t half = spoil_value(VALUE_32, *value);
+    sim->writeValue(device, queue, &half);
+    sim->enqueueCallback(device, queue, linger, NULL);
+  }
   if (harm == PINNED_OVERTAKES && value->onHost) {
-    memcpy((char*)value->word.allocation + value->word.offset, &value->value, sizeof value->value);
+    *pinned_word(value) = value->value;
     return megcoreSuccess;
   }
   return sim->writeValue(device, spoil_queue(harm, device, queue), &spoiled);
@@ -568,6 +591,9 @@ static megcoreStatus_t broken_enqueue_value_wait(void* device, void* queue,
                                                  const megcoreBackendValue_t* value) {
   const int harm = harm_of("enqueueValueWait", device);
   const megcoreBackendValue_t spoiled = spoil_value(harm, *value);
+  if (harm == LOOKS_EARLY && value->onHost && value->condition <= megcoreWaitEqual &&
+      *pinned_word(value) == value->value)
+    return megcoreSuccess;
   return skips(harm) ? skipped(harm) : sim->enqueueValueWait(device, queue, &spoiled);
 }
 

@@ -93,6 +93,28 @@ TEST_F(SlotEvent, DoesNotCoverLaterWorkAndIsWaitedForWithoutBlocking) {
   }
 }
 
+TEST_F(SlotEvent, HoldsEachQueueThatWaitsForIt) {
+  NEEDS_BARRIERS;
+  NEEDS_MARKERS;
+  if (isBlamed("recordEvent")) GTEST_SKIP() << "it needs an event that is pending";
+  const Marker marker(rig);
+  void* waiters[] = {rig.newQueue(), rig.newQueue()};
+  void* events[] = {rig.newEvent(), rig.newEvent(rig.table.elapsed != nullptr)};
+  for (int round = 0; round < 32 && !isBlamed(marker.slot()); ++round) {
+    marker.clear();
+    trying("enqueueWait", "two queues that wait for one record");
+    Barrier barrier(rig, rig.queue());
+    MUST(rig, recordEvent, rig.queue(), events[round % 2]);
+    for (void* waiter : waiters) MUST(rig, enqueueWait, waiter, events[round % 2]);
+    marker.set(waiters[round / 2 % 2]);
+    std::this_thread::sleep_for(milliseconds(1));
+    if (marker.value() != 0 && !barrier.isPassed())
+      blame("enqueueWait", "holds each queue that waits for the event", "no write yet", "a write");
+    barrier.open();
+    for (void* queue : {rig.queue(), waiters[0], waiters[1]}) rig.finish(queue);
+  }
+}
+
 TEST_F(SlotEvent, AWaitKeepsToItsRecordAndOutlivesItsEvent) {
   NEEDS_BARRIERS;
   void* waiter = rig.newQueue();

@@ -34,6 +34,21 @@ constexpr WaitCase kWaitCases[] = {
     {megcoreWaitAnyBitClear, kHigh | 1, UINT64_MAX, 1},
 };
 
+// Leaves the word holding. What it is before the wait's turn does not count.
+bool enqueueWait(Rig& rig, const megcoreBackendValue_t& word, Sheet& sheet, size_t offset,
+                 const WaitCase& wait) {
+  const auto store = [&](uint64_t value) { memcpy(sheet.at(offset), &value, 8), sheet.store(); };
+  if (!canHold(rig) || isBlamed("copy") || rig.random(0, 1) != 0) {
+    store(wait.holding);
+    return CALL(rig, enqueueValueWait, rig.queue(), &word).mayDecline();
+  }
+  store(wait.passing);
+  const Barrier barrier(rig, rig.queue(), 3 * patience());
+  const bool isQueued = CALL(rig, enqueueValueWait, rig.queue(), &word).mayDecline();
+  store(wait.holding);
+  return isQueued;
+}
+
 void tryWait(Rig& rig, const Marker& marker, void* writer, void* event, const WaitCase& wait,
              bool onHost) {
   const Area& area = *areaFor(rig, onHost ? Where::kPinned : Where::kDevice, 0, 1);
@@ -43,11 +58,9 @@ void tryWait(Rig& rig, const Marker& marker, void* writer, void* event, const Wa
                                   onHost ? "pinned" : "device", wait.holding, wait.condition,
                                   wait.value, isQueued ? "queued" : "blocking", wait.passing));
   Sheet sheet(rig, area, {{offset, 8}});
-  memcpy(sheet.at(offset), &wait.holding, 8);
-  sheet.store();
   marker.clear();
   megcoreBackendValue_t word = {area.at(offset), wait.value, wait.condition, onHost};
-  if (!CALL(rig, enqueueValueWait, rig.queue(), &word).mayDecline()) return;
+  if (!enqueueWait(rig, word, sheet, offset, wait)) return;
   marker.set(rig.queue());
   MUST(rig, recordEvent, rig.queue(), event);
   for (int polls = 0; polls < 12; ++polls) CALL(rig, queryEvent, event);
@@ -87,6 +100,30 @@ TEST_F(SlotValueWait, HoldsItsQueueUntilAll64BitsMeetTheCondition) {
   for (size_t round = 0; round < kRounds; ++round) {
     tryWait(rig, marker, writer, event, kWaitCases[round % std::size(kWaitCases)],
             takesHostWords(rig) && round % 3 == 2);
+  }
+}
+
+__attribute__((no_sanitize("thread"))) uint64_t peek(const uint64_t* word) {
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+TEST_F(SlotValueWait, NobodySeesHalfOfAWrite) {
+  NEEDS_SLOT(writeValue);
+  if (!takesHostWords(rig)) GTEST_SKIP() << "the host can watch no word";
+  const Area& area = *areaFor(rig, Where::kPinned, 0, 1);
+  auto* word = reinterpret_cast<uint64_t*>(area.address());
+  *word = 0;
+  trying("writeValue", "a pinned word with equal halves, which the host reads meanwhile");
+  for (uint64_t half = 1; half <= kRounds; ++half) {
+    const megcoreBackendValue_t write = {area.at(0), half << 32 | half, megcoreWaitEqual, 1};
+    if (!CALL(rig, writeValue, rig.queue(), &write).mayDecline()) return;
+    for (int looks = 0; looks < 50000 && peek(word) != write.value; ++looks) {
+      if (looks % 4096 == 4095) std::this_thread::sleep_for(std::chrono::microseconds(1));
+      const uint64_t seen = peek(word);
+      if (seen >> 32 != (seen & UINT32_MAX))
+        blame("writeValue", "writes the word at once", "equal halves", text("%#zx", seen));
+    }
+    rig.finish(rig.queue());
   }
 }
 
