@@ -52,6 +52,7 @@ typedef enum {
   WRONG_ORDINAL,
   MISALIGNS,
   VAGUE_ERROR,
+  KEEPS_PART,
   WRONG_UNIT,
   SPINS
 } harm_t;
@@ -63,7 +64,8 @@ typedef enum {
   ON_FRESH_THREADS,
   ON_ORDINAL_1,
   IN_A_RACE,
-  IF_LARGE
+  IF_LARGE,
+  PAST_32_BITS
 } when_t;
 
 typedef struct {
@@ -85,6 +87,8 @@ static const fault_t faults[] = {
     {"leaking_free", "free", DOES_NOTHING, ALWAYS},
     {"rare_leak", "free", DOES_NOTHING, ONE_IN_16},
     {"leaking_pinned", "freeHost", DOES_NOTHING, ONE_IN_16},
+    {"huge_leak", "free", DOES_NOTHING, PAST_32_BITS},
+    {"vague_pinned", "allocateHost", VAGUE_ERROR, ALWAYS},
     /* SlotCopy */
     {"short_copy", "copy", SHORT_TAIL, ALWAYS},
     {"over_read", "copy", OVER_READ, ALWAYS},
@@ -159,6 +163,8 @@ static const fault_t faults[] = {
     /* SlotPages */
     {"short_commit", "commit", SHORT_TAIL, ALWAYS},
     {"leaking_pages", "decommit", DOES_NOTHING, ALWAYS},
+    {"partial_commit", "commit", KEEPS_PART, ALWAYS},
+    {"decommit_32", "decommit", OFFSET_32, ALWAYS},
     /* SlotMapping */
     {"empty_mapping", "map", DOES_NOTHING, ONE_IN_16},
     {"leaking_physical", "destroyPhysical", DOES_NOTHING, ALWAYS},
@@ -216,6 +222,8 @@ static bool is_due(when_t when, const void* device, size_t size) {
       return races();
     case IF_LARGE:
       return size >= LARGE;
+    case PAST_32_BITS:
+      return size > UINT32_MAX;
     default:
       return true;
   }
@@ -314,9 +322,9 @@ static megcoreStatus_t made(int harm, megcoreStatus_t status, void** object,
   return megcoreSuccess;
 }
 
-static bool releases(const char* slot, const void* device) {
+static bool releases(const char* slot, const void* device, size_t size) {
   --live_objects;
-  return harm_of(slot, device) != DOES_NOTHING;
+  return harm_at_size(slot, device, size) != DOES_NOTHING;
 }
 
 static bool start_thread(void* (*body)(void*), void* argument) {
@@ -358,7 +366,7 @@ static megcoreStatus_t broken_allocate(void* device, size_t size, void** allocat
 }
 
 static void broken_free(void* device, void* allocation, size_t size) {
-  if (releases("free", device)) sim->free(device, allocation, size);
+  if (releases("free", device, size)) sim->free(device, allocation, size);
 }
 
 static megcoreStatus_t broken_allocate_host(void* device, size_t size, void** address,
@@ -371,7 +379,7 @@ static megcoreStatus_t broken_allocate_host(void* device, size_t size, void** ad
 }
 
 static void broken_free_host(void* device, void* address, size_t size, void* token) {
-  if (releases("freeHost", device)) sim->freeHost(device, address, size, token);
+  if (releases("freeHost", device, size)) sim->freeHost(device, address, size, token);
 }
 
 static void* broken_resolve(void* device, megcoreNativeMemory_t memory, size_t size) {
@@ -406,7 +414,7 @@ static megcoreStatus_t broken_create_urgent_queue(void* device, int priority, vo
 
 static void broken_destroy_queue(void* device, void* queue) {
   if (called_back == queue) called_back = NULL;
-  if (releases("destroyQueue", device)) sim->destroyQueue(device, queue);
+  if (releases("destroyQueue", device, 0)) sim->destroyQueue(device, queue);
 }
 
 static megcoreStatus_t broken_synchronize_queue(void* device, void* queue) {
@@ -441,7 +449,7 @@ static megcoreStatus_t broken_create_event(void* device, int timed, void** event
 }
 
 static void broken_destroy_event(void* device, void* event) {
-  if (releases("destroyEvent", device)) sim->destroyEvent(device, event);
+  if (releases("destroyEvent", device, 0)) sim->destroyEvent(device, event);
 }
 
 static megcoreStatus_t broken_record_event(void* device, void* queue, void* event) {
@@ -515,11 +523,15 @@ static megcoreStatus_t broken_elapsed(void* device, void* start, void* end, int6
 static megcoreStatus_t broken_commit(void* device, megcoreNativeMemory_t pages, size_t size) {
   const int harm = harm_of("commit", device);
   if (harm == SHORT_TAIL && size % (4 << 20) == 0) size /= 2;
-  return skips(harm) ? skipped(harm) : sim->commit(device, spoil_place(harm, pages), size);
+  if (skips(harm)) return skipped(harm);
+  const megcoreStatus_t status = sim->commit(device, spoil_place(harm, pages), size);
+  if (status != megcoreSuccess && harm == KEEPS_PART) sim->commit(device, pages, 64 << 20);
+  return status;
 }
 
 static void broken_decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
-  if (!skips(harm_of("decommit", device))) sim->decommit(device, pages, size);
+  const int harm = harm_of("decommit", device);
+  if (!skips(harm)) sim->decommit(device, spoil_place(harm, pages), size);
 }
 
 static megcoreStatus_t broken_copy_2d(void* device, void* queue,

@@ -87,13 +87,19 @@ class Supervisor {
                               : "exit status " + std::to_string(WEXITSTATUS(*status)));
   }
 
-  // Queued work goes wrong in whichever slot waits for it, so there the one on trial is named.
+  static SlotSet setOf(std::initializer_list<const char*> names) {
+    SlotSet slots = 0;
+    for (const char* name : names) slots |= SlotSet{1} << slotIndex(name);
+    return slots;
+  }
+
+  // Queued work goes wrong in whichever slot waits for it, and a missing page in the copy that
+  // looks at it, so there the one on trial is named.
   static SlotSet suspects(SlotSet inUse) {
-    SlotSet waiting = 0;
-    for (const char* name : {"synchronizeQueue", "synchronizeEvent", "queryEvent"}) {
-      waiting |= SlotSet{1} << slotIndex(name);
-    }
-    return (inUse & ~waiting) == 0 && board().triedSlot > 0 ? setOf(board().triedSlot) : inUse;
+    const SlotSet tried = setOf(board().triedSlot);
+    SlotSet observers = setOf({"synchronizeQueue", "synchronizeEvent", "queryEvent"});
+    if (tried & setOf({"commit", "decommit", "map", "protect"})) observers |= setOf({"copy"});
+    return (inUse & ~observers) == 0 && tried != 0 ? tried : inUse;
   }
 
   // False if it came outside any test, where the next process would meet it too.

@@ -174,15 +174,29 @@ TEST_F(SlotAllocate, ReportsExhaustionAndGoesOn) {
 TEST_F(SlotAllocate, FreeGivesTheMemoryBack) {
   const size_t total = rig.describe().totalBytes;
   for (const size_t wanted :
-       {4 * kKiB, 100 * kKiB + 8, std::min(total != 0 ? total / 8 : SIZE_MAX, 64 * kMiB)}) {
+       {4 * kKiB, 100 * kKiB + 8, std::min(total != 0 ? total / 8 : SIZE_MAX, 64 * kMiB),
+        4 * kGiB + 8}) {
     const size_t size =
         std::min(roundUp(wanted, rig.limits.copyGranularity), rig.limits.maxAllocation);
-    expectToComeBack(rig, "free", size, [&] {
+    const auto cycle = [&] {
       void* allocation = nullptr;
       return CALL(rig, allocate, size, &allocation).mayRunOut(kNoMemory) &&
              CALL(rig, free, allocation, size).ok();
-    });
+    };
+    expectToComeBack(rig, "free", size, cycle, wanted > kGiB ? 4 : kRounds);
   }
+}
+
+TEST_F(SlotAllocate, ReportsExhaustionOfPinnedMemory) {
+  NEEDS_SLOT(allocateHost);
+  const size_t size = size_t{1} << 60;
+  void* address = nullptr;
+  void* token = nullptr;
+  trying("allocateHost", text("size %zu", size));
+  if (!CALL(rig, allocateHost, size, &address, &token).mayRunOut(kNoMemory)) return;
+  CALL(rig, freeHost, address, size, token);
+  blame("allocateHost", "refuses more than any machine has", "megcoreErrorMemoryAllocation",
+        "megcoreSuccess");
 }
 
 TEST_F(SlotAllocate, GivesPinnedBlocksThatTheHostCanUse) {

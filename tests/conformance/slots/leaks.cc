@@ -13,8 +13,6 @@
 namespace conformance::slots {
 namespace {
 
-// Enough for a leak of one in sixteen to show in each stretch.
-constexpr int kCyclesPerStretch = kRounds;
 constexpr int kLeastLeaked = 3;
 constexpr int kMostStretches = 12;
 
@@ -45,8 +43,8 @@ Measures measure(Rig& rig, size_t bytes) {
 
 }  // namespace
 
-void expectToComeBack(Rig& rig, const char* slot, size_t bytes,
-                      const std::function<bool()>& cycle) {
+void expectToComeBack(Rig& rig, const char* slot, size_t bytes, const std::function<bool()>& cycle,
+                      int cyclesPerStretch) {
   trying(slot, text("%zu bytes", bytes));
   if (!cycle()) return;
   Measures growing = measure(rig, bytes);
@@ -54,17 +52,17 @@ void expectToComeBack(Rig& rig, const char* slot, size_t bytes,
   for (int stretch = 0; stretch < kMostStretches && !growing.empty(); ++stretch) {
     trying(slot, text("%zu bytes, again and again", bytes));
     const Measures before = measure(rig, bytes);
-    for (int count = 0; count < kCyclesPerStretch; ++count) {
+    for (int count = 0; count < cyclesPerStretch; ++count) {
       if (cycle()) continue;
       blame(slot, "gives the memory back", "as much again",
-            text("none after %d releases", stretch * kCyclesPerStretch + count + 1));
+            text("none after %d releases", stretch * cyclesPerStretch + count + 1));
     }
     for (const auto& [name, now] : measure(rig, bytes)) {
       const int64_t growth = now - before.at(name);
       if (growth < kLeastLeaked * static_cast<int64_t>(bytes)) growing.erase(name);
       if (growing.count(name) != 0)
         latest = text("%s grows by %jd bytes in %d releases", name.c_str(), intmax_t{growth},
-                      kCyclesPerStretch);
+                      cyclesPerStretch);
     }
   }
   if (!growing.empty()) blame(slot, "gives the memory back", "no growth", latest);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <deque>
 
 #include "tests/conformance/slots/edges.h"
 #include "tests/conformance/slots/leaks.h"
@@ -180,15 +179,44 @@ TEST_F(SlotPages, LiePast32Bits) {
   const size_t far = roundUp(4 * kGiB, page);
   void* base = reserve(rig, far + page);
   if (base == nullptr) GTEST_SKIP() << "no addresses";
-  std::deque<Pages> both;
-  for (const size_t offset : {size_t{0}, far}) {
+  const auto commit = [&](size_t offset) {
     trying("commit", text("a page at offset %zu", offset));
-    if (!CALL(rig, commit, {base, offset}, page).mayRunOut(kNoMemory)) return;
-    rig.atEnd([=] { CALL(rig, decommit, {base, offset}, page); });
+    if (!CALL(rig, commit, {base, offset}, page).mayRunOut(kNoMemory)) return false;
+    rig.atEnd([=] {
+      trying("decommit", text("a page at offset %zu", offset));
+      CALL(rig, decommit, {base, offset}, page);
+    });
     expectUsable(rig, {base, offset}, page);
-    both.emplace_back(rig, megcoreNativeMemory_t{base, offset}, page);
+    return true;
+  };
+  if (!commit(0) || isBlamed("copy")) return;
+  Pages first(rig, {base, 0}, page);
+  rig.scoped([&] {
+    if (!commit(far)) return;
+    const Pages second(rig, {base, far}, page);
+    first.sheet.verify("each committed page", "keeps its bytes");
+  });
+  expectUsable(rig, {base, 0}, page);
+  first.sheet.verify("each committed page", "keeps its bytes");
+}
+
+TEST_F(SlotPages, ACommitThatFailsKeepsNothing) {
+  NEEDS_SLOT(reserve);
+  const megcoreBackendProperties_t before = rig.describe();
+  if (before.totalBytes == 0 || rig.has(megcoreLimitHostMemory))
+    GTEST_SKIP() << "the device has no size of its own";
+  const size_t size = roundUp(before.totalBytes + 1, rig.limits.pageSize);
+  void* base = reserve(rig, size);
+  if (base == nullptr) GTEST_SKIP() << "no addresses";
+  trying("commit", text("size %zu, of %zu in all", size, before.totalBytes));
+  if (CALL(rig, commit, {base, 0}, size).mayRunOut(kNoMemory)) {
+    CALL(rig, decommit, {base, 0}, size);
+    return;
   }
-  if (!isBlamed("copy")) both[0].sheet.verify("each committed page", "keeps its bytes");
+  // The runtime may keep some for its own tables.
+  if (eventually([&] { return rig.describe().freeBytes + 32 * kMiB > before.freeBytes; })) return;
+  blame("commit", "is all or nothing", text("%zu bytes free, as before", before.freeBytes),
+        text("%zu", rig.describe().freeBytes));
 }
 
 // Null if the device has no room.
