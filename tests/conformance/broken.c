@@ -38,6 +38,7 @@ typedef enum {
   BYTE_PATTERN,
   SEEMS_ZERO,
   WRITES_GAPS,
+  WRITES_BACK,
   /* Slots that get a queue. */
   OVERTAKES,
   PINNED_OVERTAKES,
@@ -54,6 +55,7 @@ typedef enum {
   VAGUE_ERROR,
   KEEPS_PART,
   WRONG_UNIT,
+  STAYS_CURRENT,
   SPINS
 } harm_t;
 
@@ -65,7 +67,8 @@ typedef enum {
   ON_ORDINAL_1,
   IN_A_RACE,
   IF_LARGE,
-  PAST_32_BITS
+  PAST_32_BITS,
+  IN_A_LARGE_RACE
 } when_t;
 
 typedef struct {
@@ -173,12 +176,18 @@ static const fault_t faults[] = {
     {"racing_allocate", "allocate", FAILS, IN_A_RACE},
     {"racing_copy", "copy", DOES_NOTHING, IN_A_RACE},
     {"contextless_fill", "fill", DOES_NOTHING, ON_FRESH_THREADS},
+    {"large_race", "copy", DOES_NOTHING, IN_A_LARGE_RACE},
+    {"whole_words", "copy", WRITES_BACK, ALWAYS},
     /* SlotCrowd */
     {"crowded_copy", "copy", DOES_NOTHING, IN_A_CROWD},
     {"crowded_fill", "enqueueFill", FAILS, IN_A_CROWD},
     /* SlotOrdinals */
     {"wrong_ordinal", "allocate", WRONG_ORDINAL, ON_ORDINAL_1},
     {"second_device_copy", "copy", DOES_NOTHING, ON_ORDINAL_1},
+    {"current_after_open", "open", STAYS_CURRENT, ALWAYS},
+    {"current_after_refusal", "allocate", STAYS_CURRENT, PAST_32_BITS},
+    {"leaking_close", "close", KEEPS_PART, ALWAYS},
+    {"second_clock", "elapsed", WRONG_UNIT, ON_ORDINAL_1},
 };
 
 enum { FAULT_COUNT = sizeof faults / sizeof faults[0], CROWD = 256, LARGE = 1 << 20 };
@@ -191,6 +200,7 @@ static atomic_int live_objects;
 static void* _Atomic awaited;     /* the event of the latest wait, until the next record */
 static void* _Atomic called_back; /* the queue of the latest callback */
 static _Thread_local bool opened_here;
+static _Thread_local int current_ordinal;
 
 /* Whether another thread calls the slot while this one gives way. */
 static bool races(void) {
@@ -220,6 +230,8 @@ static bool is_due(when_t when, const void* device, size_t size) {
       return device == devices[1];
     case IN_A_RACE:
       return races();
+    case IN_A_LARGE_RACE:
+      return size >= LARGE && races();
     case IF_LARGE:
       return size >= LARGE;
     case PAST_32_BITS:
@@ -338,6 +350,16 @@ static void* spin(void* unused) {
   return unused;
 }
 
+/* The simulator has no context, so these two stand for one. */
+static megcoreStatus_t activate(void* device) {
+  current_ordinal = device == devices[1];
+  return megcoreSuccess;
+}
+
+static int current(void) {
+  return current_ordinal;
+}
+
 static megcoreStatus_t broken_open(int ordinal, const uint64_t* options, void** device,
                                    megcoreBackendLimits_t* limits) {
   for (int index = 0; index < FAULT_COUNT; ++index) {
@@ -354,12 +376,18 @@ static megcoreStatus_t broken_open(int ordinal, const uint64_t* options, void** 
   if (ordinal < 2) devices[ordinal] = *device;
   static bool spins;
   if (harm_of("open", *device) == SPINS && !spins) spins = start_thread(spin, NULL);
-  return megcoreSuccess;
+  return harm_of("open", *device) == STAYS_CURRENT ? activate(*device) : megcoreSuccess;
+}
+
+static void broken_close(void* device) {
+  if (harm_of("close", device) == KEEPS_PART) (void)dup(STDERR_FILENO);
+  sim->close(device);
 }
 
 static megcoreStatus_t broken_allocate(void* device, size_t size, void** allocation) {
   static void* _Atomic latest;
-  const int harm = harm_of("allocate", device);
+  const int harm = harm_at_size("allocate", device, size);
+  if (harm == STAYS_CURRENT) activate(device);
   if (harm == FAILS) return skipped(harm);
   if (harm == WRONG_ORDINAL) device = devices[0];
   return made(harm, sim->allocate(device, spoil_size(harm, size), allocation), allocation, &latest);
@@ -386,10 +414,25 @@ static void* broken_resolve(void* device, megcoreNativeMemory_t memory, size_t s
   return sim->resolve(device, spoil_place(harm_of("resolve", device), memory), size);
 }
 
+/* Reads the byte behind the destination, and writes it back afterwards. */
+static megcoreStatus_t upload_with_neighbour(void* device, const megcoreBackendCopy_t* copy) {
+  char byte = 0;
+  const megcoreNativeMemory_t kept = {&byte, 0};
+  const megcoreNativeMemory_t behind = {copy->dst.allocation, copy->dst.offset + copy->size};
+  sim->copy(device, &(megcoreBackendCopy_t){kept, behind, 1, megcoreMemcpyDeviceToHost}, NULL);
+  const megcoreStatus_t status = sim->copy(device, copy, NULL);
+  sched_yield();
+  sim->copy(device, &(megcoreBackendCopy_t){behind, kept, 1, megcoreMemcpyHostToDevice}, NULL);
+  return status;
+}
+
 static megcoreStatus_t broken_copy(void* device, const megcoreBackendCopy_t* copy,
                                    const megcoreParallel_t* parallel) {
   const int harm = harm_at_size("copy", device, copy->size);
   const megcoreBackendCopy_t spoiled = spoil_copy(harm, *copy);
+  if (harm == WRITES_BACK && copy->kind == megcoreMemcpyHostToDevice &&
+      (copy->dst.offset + copy->size) % 4 != 0)
+    return upload_with_neighbour(device, copy);
   return skips(harm) ? skipped(harm) : sim->copy(device, &spoiled, parallel);
 }
 
@@ -646,9 +689,12 @@ const megcoreBackend_t* megcorePluginEntry(const megcoreBackendServices_t* servi
   table.name = "broken";
   table.options = list_options();
   table.open = broken_open;
+  table.close = broken_close;
   table.allocate = broken_allocate;
   table.free = broken_free;
   table.copy = broken_copy;
+  table.activate = activate;
+  table.current = current;
   table.resolve = broken_resolve;
   table.allocateHost = broken_allocate_host;
   table.freeHost = broken_free_host;

@@ -11,7 +11,6 @@ namespace conformance::slots {
 namespace {
 
 using SlotEvent = SlotFixture;
-using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
 bool isComplete(Rig& rig, void* event) {
@@ -195,31 +194,14 @@ TEST_F(SlotEvent, DestroyEventGivesItBack) {
   });
 }
 
-// Both bounds come from the host's clock in this very run, so a stall does no harm.
 TEST_F(SlotEvent, ElapsedGivesNanoseconds) {
   NEEDS_SLOT(elapsed);
   void* start = rig.newEvent(true);
   void* end = rig.newEvent(true);
-  std::vector<int> pauses(100, 1);
-  pauses.push_back(30);
+  for (int round = 0; round < 100; ++round) tryElapsed(rig, start, end, 1);
+  tryElapsed(rig, start, end, 30);
   // Past 32 bits.
-  if (!settings().quick) pauses.push_back(4400);
-  for (const int pause : pauses) {
-    trying("elapsed", text("two events %d ms apart", pause));
-    const auto before = Clock::now();
-    MUST(rig, recordEvent, rig.queue(), start);
-    rig.finish(rig.queue());
-    std::this_thread::sleep_for(milliseconds(pause));
-    MUST(rig, recordEvent, rig.queue(), end);
-    rig.finish(rig.queue());
-    const int64_t most = std::chrono::nanoseconds(Clock::now() - before).count() * 5 / 4 + 100000;
-    const int64_t least = int64_t{pause} * 750000;
-    int64_t got = -1;
-    MUST(rig, elapsed, start, end, &got);
-    if (got < least || got > most)
-      blame("elapsed", "gives the nanoseconds from start to end",
-            text("%jd to %jd", intmax_t{least}, intmax_t{most}), text("%jd", intmax_t{got}));
-  }
+  if (!settings().quick) tryElapsed(rig, start, end, 4400);
 }
 
 }  // namespace

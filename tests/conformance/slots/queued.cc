@@ -77,6 +77,25 @@ void delay(Rig& rig, void* queue) {
   }
 }
 
+// Both bounds come from the host's clock in this very run, so a stall does no harm.
+void tryElapsed(Rig& rig, void* start, void* end, int pause) {
+  trying("elapsed", text("two events %d ms apart", pause));
+  const auto before = std::chrono::steady_clock::now();
+  MUST(rig, recordEvent, rig.queue(), start);
+  rig.finish(rig.queue());
+  std::this_thread::sleep_for(std::chrono::milliseconds(pause));
+  MUST(rig, recordEvent, rig.queue(), end);
+  rig.finish(rig.queue());
+  const int64_t most =
+      std::chrono::nanoseconds(std::chrono::steady_clock::now() - before).count() * 5 / 4 + 100000;
+  const int64_t least = int64_t{pause} * 750000;
+  int64_t got = -1;
+  MUST(rig, elapsed, start, end, &got);
+  if (got < least || got > most)
+    blame("elapsed", "gives the nanoseconds from start to end",
+          text("%jd to %jd", intmax_t{least}, intmax_t{most}), text("%jd", intmax_t{got}));
+}
+
 Marker::Marker(Rig& rig, Writer writer)
     : writer_(std::move(writer)),
       size_(std::max<size_t>(rig.limits.copyGranularity, 16)),

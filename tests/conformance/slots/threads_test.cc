@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "tests/conformance/slots/leaks.h"
 #include "tests/conformance/slots/queued.h"
 
 namespace conformance::slots {
@@ -52,8 +53,16 @@ void useObjects(Rig& rig) {
   MUST(rig, synchronizeQueue, other);
   rig.finish(rig.queue());
   MUST(rig, queryEvent, events[0]);
-  int64_t nanoseconds = 0;
-  if (table.elapsed != nullptr) MUST(rig, elapsed, events[0], events[1], &nanoseconds);
+  if (table.elapsed != nullptr && !isBlamed("elapsed")) tryElapsed(rig, events[0], events[1], 1);
+}
+
+// A slot leaves by another way when it fails.
+void askForTooMuch(Rig& rig) {
+  const size_t size = std::min(rig.limits.maxAllocation, size_t{1} << 60);
+  trying("allocate", text("size %zu", size));
+  void* allocation = nullptr;
+  if (CALL(rig, allocate, size, &allocation).mayRunOut(megcoreErrorMemoryAllocation))
+    CALL(rig, free, allocation, size);
 }
 
 void useEverySlot(Rig& rig) {
@@ -96,6 +105,37 @@ TEST_F(SlotThreads, SeveralMayMoveBytesAtOnce) {
         trial.run(own, 128 * kKiB);
     });
   }
+}
+
+TEST_F(SlotThreads, SeveralMayCopyMegabytesAtOnce) {
+  circumstance(text("from %d threads at once", kThreads));
+  for (const Way way : waysOf(rig, false)) {
+    onThreads([&](int /*thread*/) {
+      Rig own;
+      for (int round = 0; round < 16 && !isBlamed("copy"); ++round) tryCopy(own, way, kMiB, 0, 0);
+    });
+  }
+}
+
+// A copy that writes back the rest of a word, as it found it, undoes another's.
+TEST_F(SlotThreads, SeveralMayWriteNeighbouringBytes) {
+  if (isBlamed("copy")) GTEST_SKIP() << "it needs copy";
+  const size_t size = roundUp(5, rig.limits.copyGranularity);
+  const Area& shared = *areaFor(rig, Where::kDevice, 0, kThreads * size);
+  onThreads([&](int thread) {
+    Rig own;
+    const Area area(own, Where::kDevice, shared.at(thread * size), size);
+    std::vector<uint8_t> written(size), got(size);
+    trying("copy", text("uploads of %zu bytes, side by side from %d threads", size, kThreads));
+    for (int round = 0; round < kRounds; ++round) {
+      scribble(own, written.data(), size);
+      area.write(0, written.data(), size);
+      std::this_thread::yield();
+      area.read(0, got.data(), size);
+      if (got != written)
+        blame("copy", "writes nothing beside the destination", "this thread's bytes", "others");
+    }
+  });
 }
 
 TEST_F(SlotThreads, SeveralMayMakeAndReleaseObjectsAtOnce) {
@@ -191,6 +231,24 @@ int countOrdinals(const Rig& rig) {
   return std::min(count, kMostOrdinals);
 }
 
+void expectCurrent(const Rig& rig, const char* slot) {
+  const int current = rig.table.current();
+  if (current != rig.ordinal)
+    blame(slot, "restores the thread's own context", text("device %d still current", rig.ordinal),
+          text("device %d", current));
+}
+
+TEST_F(SlotOrdinals, CloseGivesBackWhatOpenTook) {
+  const int count = countOrdinals(rig);
+  if (count < 2) GTEST_SKIP() << "it needs a device that is not open";
+  const auto cycle = [&] {
+    const Rig other((rig.ordinal + 1) % count);
+    return true;
+  };
+  // Few, since a device may take long to open.
+  expectToComeBack(rig, "close", 64 * kKiB, cycle, 4);
+}
+
 TEST_F(SlotOrdinals, EachAllocatesFromItsOwnMemory) {
   for (int ordinal = 0; ordinal < countOrdinals(rig) && !rig.has(megcoreLimitHostMemory);
        ++ordinal) {
@@ -221,9 +279,13 @@ TEST_F(SlotOrdinals, EachWorksBesideTheOthersAndLeavesTheThreadsContextAlone) {
       for (int ordinal = 0; ordinal < countOrdinals(rig); ++ordinal) {
         if (ordinal == rig.ordinal) continue;
         circumstance(text("on ordinal %d", ordinal));
-        Rig other(ordinal);
-        if (canTell) other.currentOrdinal = rig.ordinal;
-        useEverySlot(other);
+        {
+          Rig other(ordinal);
+          if (canTell) expectCurrent(rig, "open"), other.currentOrdinal = rig.ordinal;
+          useEverySlot(other);
+          askForTooMuch(other);
+        }
+        if (canTell && !HasFailure()) expectCurrent(rig, "close");
       }
       circumstance("");
       trying("close", "of the other ordinals");
