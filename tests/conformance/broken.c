@@ -44,6 +44,7 @@ typedef enum {
   PINNED_OVERTAKES,
   WIDEST_WAITS,
   SERVES_ONE,
+  OVERFLOWS,
   LOOKS_EARLY,
   WAITS,
   DETACHES,
@@ -118,6 +119,7 @@ static const fault_t faults[] = {
     {"early_pinned_word", "writeValue", PINNED_OVERTAKES, ALWAYS},
     {"large_copy_waits", "copy", DEVICE_WAITS, IF_LARGE},
     {"pinned_free_waits", "freeHost", DEVICE_WAITS, ALWAYS},
+    {"full_ring", "enqueueFill", OVERFLOWS, ALWAYS},
     /* SlotEvent */
     {"shared_event", "createEvent", GIVES_LATEST, IN_A_CROWD},
     {"stale_record", "recordEvent", DOES_NOTHING, ONE_IN_16},
@@ -197,6 +199,7 @@ static const megcoreBackend_t* sim;
 static const fault_t* _Atomic chosen;
 static void* _Atomic devices[2];
 static atomic_int live_objects;
+static atomic_int unsynchronized; /* fills */
 static void* _Atomic awaited;     /* the event of the latest wait, until the next record */
 static void* _Atomic called_back; /* the queue of the latest callback */
 static _Thread_local bool opened_here;
@@ -462,6 +465,7 @@ static void broken_destroy_queue(void* device, void* queue) {
 
 static megcoreStatus_t broken_synchronize_queue(void* device, void* queue) {
   const int harm = harm_of("synchronizeQueue", device);
+  unsynchronized = 0;
   return skips(harm) ? skipped(harm) : sim->synchronizeQueue(device, queue);
 }
 
@@ -477,6 +481,7 @@ static megcoreStatus_t broken_enqueue_copy(void* device, void* queue,
 static megcoreStatus_t broken_enqueue_fill(void* device, void* queue,
                                            const megcoreBackendFill_t* fill) {
   const int harm = harm_of("enqueueFill", device);
+  if (harm == OVERFLOWS && ++unsynchronized > 1024) return megcoreSuccess;
   const megcoreBackendFill_t spoiled = spoil_fill(harm, *fill);
   if (skips(harm)) return skipped(harm);
   queue =

@@ -57,13 +57,6 @@ __attribute__((no_sanitize("thread"))) uint8_t peek(const volatile uint8_t* byte
   return *byte;
 }
 
-// With a marker of each writer that is not known to be faulty.
-void forEachWriter(Rig& rig, const std::function<void(const Marker& marker)>& body) {
-  for (const Marker::Writer& writer : Marker::writers(rig)) {
-    if (!isBlamed(writer.slot)) attempt([&] { rig.scoped([&] { body(Marker(rig, writer)); }); });
-  }
-}
-
 TEST_F(SlotQueue, ACallbackRunsOnceOnAnotherThreadWithNoFurtherCall) {
   NEEDS_SLOT(enqueueCallback);
   Calls& calls = Calls::make();
@@ -243,13 +236,25 @@ TEST_F(SlotQueue, WorkFinishesWithNoFurtherCall) {
   }
 }
 
+// All at once, since a runtime may take a while to notice that it is left alone.
 TEST_F(SlotQueue, TheWorkOfEachSlotStartsByItself) {
   NEEDS_MARKERS;
-  forEachWriter(rig, [&](const Marker& marker) {
+  std::deque<Marker> started;
+  for (const Marker::Writer& writer : Marker::writers(rig)) {
+    void* queue = nullptr;
+    trying(writer.slot, "on an idle queue of its own");
+    if (isBlamed(writer.slot)) continue;
+    const Marker marker(rig, writer);
+    if (!CALL(rig, createQueue, &queue).mayRunOut(megcoreErrorResourceLimit)) break;
+    rig.atEnd([=] { rig.finish(queue), CALL(rig, destroyQueue, queue); });
+    std::this_thread::sleep_for(microseconds(2000));
+    if (marker.set(queue)) started.push_back(marker);
+  }
+  for (const Marker& marker : started) {
     trying(marker.slot(), "on an idle queue, and then no call for that queue");
-    if (!marker.set(rig.queue()) || eventually([&] { return marker.value() == 1; })) return;
-    blame(marker.slot(), "finishes its work with no further call", "its write", "none");
-  });
+    if (!eventually([&] { return marker.value() == 1; }))
+      blame(marker.slot(), "finishes its work with no further call", "its write", "none");
+  }
 }
 
 void expectNoWait(Rig& rig, const std::function<void()>& call) {
@@ -337,7 +342,9 @@ TEST_F(SlotQueue, HoldsThousandsOfCommands) {
 TEST_F(SlotQueue, NoSlotLosesWorkThatPilesUp) {
   NEEDS_BARRIERS;
   NEEDS_MARKERS;
-  forEachWriter(rig, [&](const Marker& marker) {
+  for (const Marker::Writer& writer : Marker::writers(rig)) {
+    if (isBlamed(writer.slot)) continue;
+    const Marker marker(rig, writer);
     trying(marker.slot(), "1,100 times behind a slow callback");
     Barrier barrier(rig, rig.queue(), std::chrono::milliseconds(50));
     for (int count = 1; count < 1100; ++count) marker.set(rig.queue());
@@ -347,7 +354,7 @@ TEST_F(SlotQueue, NoSlotLosesWorkThatPilesUp) {
     if (isQueued && marker.value() != 2)
       blame(marker.slot(), "runs all of a long queue", "the last write",
             text("%d", marker.value()));
-  });
+  }
 }
 
 TEST_F(SlotQueue, HundredsOfQueuesAreEachTheirOwn) {
