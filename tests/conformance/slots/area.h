@@ -58,6 +58,7 @@ class Sheet {
  public:
   Sheet(Rig& rig, const Area& area, std::vector<Range> ranges);
 
+  bool isOnHost() const { return area_.where != Where::kDevice; }
   uint8_t* at(size_t offset);
   // Calls `change` on each part of the range that the sheet has.
   void forEachPart(Range range, const std::function<void(Range part, uint8_t* bytes)>& change);

@@ -165,12 +165,12 @@ TEST_F(SlotStream, CacheHintsChangeNoByte) {
   repeat(rig, "controlCache");
 }
 
-TEST_F(SlotTurn, QueuedWorkOfAnySizeReadsItsSourceOnlyInItsTurn) {
+TEST_F(SlotTurn, QueuedWorkOfAnySizeReadsAndWritesOnlyInItsTurn) {
   NEEDS_BARRIERS;
   // A first call may load code, which can wait.
   tryEachSlot(rig, 12, 4 * kKiB);
   rig.holdsQueue = true;
-  circumstance("behind a callback, during which the source gets its bytes");
+  circumstance("behind a callback, during which a source on the host gets its bytes");
   tryEachSlot(rig, kRounds / 4, 16 * kKiB);
   for (const Way way : waysOf(rig, true)) {
     for (const size_t size : {size_t{1}, 4 * kKiB, 100 * kKiB, 2 * kMiB})

@@ -99,13 +99,18 @@ TEST_F(SlotEvent, HoldsEachQueueThatWaitsForIt) {
   const Marker marker(rig);
   void* waiters[] = {rig.newQueue(), rig.newQueue()};
   void* events[] = {rig.newEvent(), rig.newEvent(rig.table.elapsed != nullptr)};
+  void* behind = rig.newEvent();
   for (int round = 0; round < 32 && !isBlamed(marker.slot()); ++round) {
     marker.clear();
     trying("enqueueWait", "two queues that wait for one record");
     Barrier barrier(rig, rig.queue());
     MUST(rig, recordEvent, rig.queue(), events[round % 2]);
     for (void* waiter : waiters) MUST(rig, enqueueWait, waiter, events[round % 2]);
-    marker.set(waiters[round / 2 % 2]);
+    void* watched = waiters[round / 2 % 2];
+    marker.set(watched);
+    MUST(rig, recordEvent, watched, behind);
+    // Some runtimes move only while they are asked.
+    for (int polls = 0; polls < 12; ++polls) CALL(rig, queryEvent, behind);
     std::this_thread::sleep_for(milliseconds(1));
     if (marker.value() != 0 && !barrier.isPassed())
       blame("enqueueWait", "holds each queue that waits for the event", "no write yet", "a write");

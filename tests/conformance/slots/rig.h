@@ -91,7 +91,7 @@ class Rig {
   const int ordinal = facts_.ordinal;
 
   bool onFreshThreads = false;  // each call on a thread that has made no other
-  bool holdsQueue = false;      // a queued trial gets its source only after the call
+  bool holdsQueue = false;      // a queued trial is submitted behind a callback that waits
   int currentOrdinal = -1;      // what `current` must still say after each call
 
   bool has(uint32_t limitFlag) const { return (limits.flags & limitFlag) != 0; }

@@ -311,8 +311,7 @@ TEST_F(SlotOrdinals, AfterEnablePeerEitherSideMayLieOnIt) {
     if (way.kind != megcoreMemcpyDeviceToDevice) continue;
     for (const bool isHeld : {false, true}) {
       rig.holdsQueue = isHeld;
-      circumstance(isHeld ? "with a peer, whose source gets its bytes after the call"
-                          : "with a peer");
+      circumstance(isHeld ? "with a peer, behind a callback that waits" : "with a peer");
       tryCopyBetween(rig, way, near, far);
       tryCopyBetween(rig, way, far, near);
     }

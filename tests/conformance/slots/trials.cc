@@ -96,17 +96,19 @@ struct Piece {
   size_t size;
 };
 
-// Work that runs or reads before its turn gets a decoy, if the rig holds its queue.
-bool submitQueued(Rig& rig, const Sheet& source, const std::function<bool(void* queue)>& submit) {
+// If the rig holds its queue, the destination must wait, and a source on the host is a decoy until
+// then. One on the device is not, since a runtime may take writing it for a race.
+bool submitQueued(Rig& rig, Sheet& to, const Sheet& from,
+                  const std::function<bool(void* queue)>& submit) {
   if (!rig.holdsQueue || !canHold(rig) || isBlamed("copy")) return submit(rig.queue());
-  source.storeDecoy();
+  if (from.isOnHost()) from.storeDecoy();
   const Barrier barrier(rig, rig.queue(), 3 * patience());
   const bool isDone = submit(rig.queue());
   if (barrier.isPassed())
     blame(triedSlot(), "does not wait for the queue's work", "a return at once",
           "one after a callback before it");
-  std::this_thread::yield();
-  source.store();
+  to.verify("the destination", "is written only after the queue's earlier work");
+  if (from.isOnHost()) from.store();
   return isDone;
 }
 
@@ -126,12 +128,12 @@ void checkMove(Rig& rig, bool isQueued, Side dst, Side src, const std::vector<Pi
   }
   Sheet to(rig, *dst.area, written);
   Sheet from(rig, *src.area, read);
+  const bool isDone =
+      isQueued ? submitQueued(rig, to, from, submit) : submitBlocking(rig, *src.area, submit);
+  if (isQueued) rig.finish(rig.queue());
   for (size_t index = 0; index < pieces.size(); ++index) {
     memcpy(to.at(written[index].offset), from.at(read[index].offset), pieces[index].size);
   }
-  const bool isDone =
-      isQueued ? submitQueued(rig, from, submit) : submitBlocking(rig, *src.area, submit);
-  if (isQueued) rig.finish(rig.queue());
   // Once the call is over, its source is the caller's again.
   const bool reusesSource = src.area->where != Where::kDevice && rig.random(0, 1) == 0;
   if (reusesSource) memset(src.area->address() + read.back().offset, 0, read.back().size);
@@ -399,7 +401,7 @@ void tryReduce(Rig& rig, megcoreElementType_t type, megcoreReduction_t reduction
   to.store();
   from.store();
   megcoreBackendReduce_t reduce = {dst.at(0), src.at(0), size, type, reduction};
-  const bool isDone = submitQueued(rig, from, [&](void* queue) {
+  const bool isDone = submitQueued(rig, to, from, [&](void* queue) {
     return CALL(rig, enqueueReduce, queue, &reduce).mayDecline();
   });
   spoil(reduce);

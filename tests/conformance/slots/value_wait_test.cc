@@ -113,12 +113,15 @@ TEST_F(SlotValueWait, NobodySeesHalfOfAWrite) {
   const Area& area = *areaFor(rig, Where::kPinned, 0, 1);
   auto* word = reinterpret_cast<uint64_t*>(area.address());
   *word = 0;
+  void* event = rig.newEvent();
   trying("writeValue", "a pinned word with equal halves, which the host reads meanwhile");
   for (uint64_t half = 1; half <= kRounds; ++half) {
     const megcoreBackendValue_t write = {area.at(0), half << 32 | half, megcoreWaitEqual, 1};
     if (!CALL(rig, writeValue, rig.queue(), &write).mayDecline()) return;
-    for (int looks = 0; looks < 50000 && peek(word) != write.value; ++looks) {
-      if (looks % 4096 == 4095) std::this_thread::sleep_for(std::chrono::microseconds(1));
+    MUST(rig, recordEvent, rig.queue(), event);
+    for (int looks = 0; looks < 20000 && peek(word) != write.value; ++looks) {
+      // Some runtimes move only while they are asked, and their thread may need this core.
+      if (looks % 256 == 255) CALL(rig, queryEvent, event), std::this_thread::yield();
       const uint64_t seen = peek(word);
       if (seen >> 32 != (seen & UINT32_MAX))
         blame("writeValue", "writes the word at once", "equal halves", text("%#zx", seen));
