@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kLeastLeaked = 3;
 constexpr int kMostStretches = 12;
+constexpr char kAddresses[] = "the process's address space";
 
 using Measures = std::map<std::string, int64_t>;
 
@@ -33,9 +34,11 @@ Measures measure(Rig& rig, size_t bytes) {
   const std::filesystem::directory_iterator files("/proc/self/fd");
   found["open files, each counted as one release"] = std::distance(files, {}) * bytes;
   if (!canMeasureProcess()) return found;
+  const std::filesystem::directory_iterator threads("/proc/self/task");
+  found["threads, each counted as one release"] = std::distance(threads, {}) * bytes;
   int64_t mapped = 0, resident = 0;
   std::ifstream("/proc/self/statm") >> mapped >> resident;
-  found["the process's address space"] = mapped * sysconf(_SC_PAGESIZE);
+  found[kAddresses] = mapped * sysconf(_SC_PAGESIZE);
   if (bytes >= 64 * kKiB) found["the process's resident memory"] = resident * sysconf(_SC_PAGESIZE);
   found["the process's heap"] = mallinfo2().uordblks;
   return found;
@@ -48,6 +51,8 @@ void expectToComeBack(Rig& rig, const char* slot, size_t bytes, const std::funct
   trying(slot, text("%zu bytes", bytes));
   if (!cycle()) return;
   Measures growing = measure(rig, bytes);
+  // A quarantine of addresses can outlast so few small releases.
+  if (cyclesPerStretch < kRounds && bytes < kGiB) growing.erase(kAddresses);
   std::string latest;
   for (int stretch = 0; stretch < kMostStretches && !growing.empty(); ++stretch) {
     trying(slot, text("%zu bytes, again and again", bytes));

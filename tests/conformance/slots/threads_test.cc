@@ -122,12 +122,14 @@ TEST_F(SlotThreads, SeveralMayWriteNeighbouringBytes) {
   if (isBlamed("copy")) GTEST_SKIP() << "it needs copy";
   const size_t size = roundUp(5, rig.limits.copyGranularity);
   const Area& shared = *areaFor(rig, Where::kDevice, 0, kThreads * size);
+  std::atomic<int> done{0};
   onThreads([&](int thread) {
     Rig own;
     const Area area(own, Where::kDevice, shared.at(thread * size), size);
     std::vector<uint8_t> written(size), got(size);
     trying("copy", text("uploads of %zu bytes, side by side from %d threads", size, kThreads));
-    for (int round = 0; round < kRounds; ++round) {
+    // Each goes on until all are done, so that they meet however they are scheduled.
+    for (int round = 0; done < kThreads && !isBlamed("copy"); done += ++round == kRounds) {
       scribble(own, written.data(), size);
       area.write(0, written.data(), size);
       std::this_thread::yield();
