@@ -50,25 +50,28 @@ void expectToComeBack(Rig& rig, const char* slot, size_t bytes, const std::funct
                       int cyclesPerStretch) {
   trying(slot, text("%zu bytes", bytes));
   if (!cycle()) return;
-  Measures growing = measure(rig, bytes);
+  // One is alive while the next is taken, so that the heap which it needs is no growth.
+  Measures before = measure(rig, bytes);
+  Measures growing = before;
   // A quarantine of addresses can outlast so few small releases.
   if (cyclesPerStretch < kRounds && bytes < kGiB) growing.erase(kAddresses);
   std::string latest;
   for (int stretch = 0; stretch < kMostStretches && !growing.empty(); ++stretch) {
     trying(slot, text("%zu bytes, again and again", bytes));
-    const Measures before = measure(rig, bytes);
     for (int count = 0; count < cyclesPerStretch; ++count) {
       if (cycle()) continue;
       blame(slot, "gives the memory back", "as much again",
             text("none after %d releases", stretch * cyclesPerStretch + count + 1));
     }
-    for (const auto& [name, now] : measure(rig, bytes)) {
+    const Measures after = measure(rig, bytes);
+    for (const auto& [name, now] : after) {
       const int64_t growth = now - before.at(name);
       if (growth < kLeastLeaked * static_cast<int64_t>(bytes)) growing.erase(name);
       if (growing.count(name) != 0)
         latest = text("%s grows by %jd bytes in %d releases", name.c_str(), intmax_t{growth},
                       cyclesPerStretch);
     }
+    before = after;
   }
   if (!growing.empty()) blame(slot, "gives the memory back", "no growth", latest);
 }
