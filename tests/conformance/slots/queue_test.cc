@@ -162,6 +162,19 @@ TEST_F(SlotQueue, NothingOvertakesACallbackAndNoSlotWaitsForIt) {
   }
 }
 
+TEST_F(SlotQueue, SynchronizeQueueWaitsForACallbackThatHasBegun) {
+  NEEDS_BARRIERS;
+  for (int round = 0; round < 4; ++round) {
+    trying("synchronizeQueue", "while the queue's last callback runs");
+    const Barrier barrier(rig, rig.queue(), std::chrono::milliseconds(20));
+    if (!eventually([&] { return barrier.isReached(); })) return;
+    MUST(rig, synchronizeQueue, rig.queue());
+    if (!barrier.isPassed())
+      blame("synchronizeQueue", "returns once the callbacks have", "a callback that has returned",
+            "one that still runs");
+  }
+}
+
 TEST_F(SlotQueue, WorkRunsInOrder) {
   NEEDS_MARKERS;
   const std::vector<Marker::Writer> writers = Marker::writers(rig);
