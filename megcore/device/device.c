@@ -55,7 +55,7 @@ static megcoreStatus_t start(mc_device* device, const mc_spec* spec) {
   device->slots = spec->backend->table;
   device->limits = (megcoreBackendLimits_t){.structSize = sizeof device->limits};
   device->native = NULL;
-  device->has_native_writers = device->has_native_queues = false;
+  device->has_native_writers = device->has_native_queues = device->has_unskippable_writes = false;
   memcpy(device->options, spec->options, sizeof device->options);
   megcoreStatus_t status =
       device->slots.open(device->ordinal, device->options, &device->native, &device->limits);

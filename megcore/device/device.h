@@ -36,6 +36,7 @@ typedef struct mc_device {
    * that way. */
   _Atomic bool has_native_writers;
   _Atomic bool has_native_queues;
+  _Atomic bool has_unskippable_writes; /* of values, to words that the host cannot reach */
 
   mc_mutex blocking_lock;        /* around blocking slots that may not run at once */
   mc_mutex edge_lock;            /* around the read-modify-write of part of a copy granule */

@@ -51,9 +51,11 @@ static void run_callback(void* user, megcoreStatus_t status) {
   callback* due = user;
   mc_queue* queue = due->queue;
   if (status != megcoreSuccess) mc_failure_set(&queue->timeline, due->sequence, status);
-  /* A value write that only the stream can do would announce the work, so it cannot be skipped. */
-  const bool must_run = status == megcoreSuccess && !mc_host_reaches_words(queue->device) &&
-                        !due->command.operation->traits.never_races;
+  /* A value write that only the stream can do would announce the work. The failure is read first,
+   * so that a first such write is either seen here or refused. */
+  const bool must_run = status == megcoreSuccess && !due->command.operation->traits.never_races &&
+                        (mc_failure_peek(&queue->timeline, due->sequence) == megcoreSuccess ||
+                         queue->device->has_unskippable_writes);
   mc_queue_run(queue, &due->command, due->sequence, must_run, due->timer);
   mc_free(due);
 }

@@ -125,9 +125,4 @@ static inline bool mc_host_reaches(const mc_device* device, mc_side side) {
   return side == MC_SIDE_PINNED || device->is_host;
 }
 
-/* Where kernels run on the host, it has their address for the device's memory. */
-static inline bool mc_host_reaches_words(const mc_device* device) {
-  return device->is_host || (device->slots.enter == NULL && device->slots.resolve != NULL);
-}
-
 megcoreStatus_t mc_check_access(megcoreAccess_t access);

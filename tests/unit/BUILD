@@ -180,6 +180,7 @@ mc_cc_test(
     name = name,
     srcs = [
         name + ".cc",
+        "cuda_fixture.h",
         "//tests/runtimes/cuda:libcuda_standin.so",
     ],
     data = ["//tests/runtimes/cuda:libcuda_standin.so"],
@@ -192,6 +193,7 @@ mc_cc_test(
 ) for name in [
     "cuda_callback_test",
     "cuda_driver_test",
+    "cuda_failure_test",
     "cuda_stall_test",
     "cuda_test",
 ]]

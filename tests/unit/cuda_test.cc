@@ -8,18 +8,9 @@
 #include <thread>
 #include <vector>
 
-#include "tests/runtimes/cuda/api.h"
-
-#define ASSERT_OK(call) ASSERT_EQ((call), megcoreSuccess) << megcoreGetLastError()
-#define EXPECT_OK(call) EXPECT_EQ((call), megcoreSuccess) << megcoreGetLastError()
-#define EXPECT_CU(call) EXPECT_EQ((call), CUDA_SUCCESS)
+#include "tests/unit/cuda_fixture.h"
 
 namespace {
-
-namespace standin = cuda_standin;
-using Bytes = std::vector<unsigned char>;
-
-constexpr size_t kSize = 4096;
 
 CUdeviceptr raw(const void* address) {
   return reinterpret_cast<uintptr_t>(address);
@@ -34,61 +25,6 @@ CUcontext currentContext() {
   EXPECT_CU(cuCtxGetCurrent(&context));
   return context;
 }
-
-bool lastErrorHas(const char* text) {
-  return strstr(megcoreGetLastError(), text) != nullptr;
-}
-
-// A device with one handle and one buffer.
-struct Gpu {
-  explicit Gpu(int ordinal) {
-    EXPECT_OK(megcoreCreateDeviceHandle(&device, megcorePlatformCUDA, ordinal));
-    EXPECT_OK(megcoreCreateComputingHandle(&computing, device));
-    EXPECT_OK(megcoreMalloc(device, &memory, kSize));
-  }
-  explicit Gpu(const std::string& spec) {
-    EXPECT_OK(megcoreOpenDevice(&device, spec.c_str()));
-    EXPECT_OK(megcoreCreateComputingHandle(&computing, device));
-    EXPECT_OK(megcoreMalloc(device, &memory, kSize));
-  }
-  Gpu(const Gpu&) = delete;
-  Gpu& operator=(const Gpu&) = delete;
-  ~Gpu() {
-    EXPECT_OK(megcoreDestroyComputingHandle(computing));
-    EXPECT_OK(megcoreFree(device, memory));
-    EXPECT_OK(megcoreDestroyDeviceHandle(device));
-  }
-
-  CUstream stream() const {
-    cudaStream_t result = nullptr;
-    EXPECT_OK(megcoreGetCUDAStream(computing, &result));
-    return result;
-  }
-
-  Bytes read(megcoreComputingHandle_t on = nullptr) const {
-    Bytes bytes(kSize);
-    EXPECT_OK(megcoreMemcpy(on != nullptr ? on : computing, bytes.data(), memory, kSize,
-                            megcoreMemcpyDeviceToHost));
-    return bytes;
-  }
-
-  megcoreDeviceHandle_t device = nullptr;
-  megcoreComputingHandle_t computing = nullptr;
-  void* memory = nullptr;
-};
-
-class Cuda : public testing::Test {
-  void SetUp() override {
-    EXPECT_CU(cuInit(0));
-    EXPECT_CU(cuCtxSetCurrent(nullptr));
-  }
-
-  // A context that ends with anything left in it is a violation.
-  void TearDown() override {
-    for (int device = 0; device < 8; ++device) EXPECT_FALSE(standin::contextIsActive(device));
-    EXPECT_EQ(standin::takeViolations(), "");
-  }
-};
 
 TEST_F(Cuda, DescribesTheDevice) {
   const Gpu gpu(3);
@@ -382,60 +318,6 @@ TEST_F(Cuda, AFailedOpenLeavesNothingBehind) {
     EXPECT_NE(megcoreOpenDevice(&device, "cuda:4"), megcoreSuccess) << symbol;
     EXPECT_FALSE(standin::contextIsActive(4)) << symbol;
   }
-}
-
-struct Report {
-  std::atomic<bool> started{false};
-  std::vector<megcoreStatus_t> seen;
-};
-
-megcoreStatus_t reportSlowly(void* user, megcoreStatus_t soFar) {
-  auto* report = static_cast<Report*>(user);
-  report->started = true;
-  std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  report->seen.push_back(soFar);
-  return megcoreSuccess;
-}
-
-TEST_F(Cuda, HostFunctionsRunAfterAFault) {
-  const Gpu healthy(1);
-  const Gpu gpu(0);
-  Report report;
-  megcoreEvent_t event = nullptr;
-  standin::pause(gpu.stream(), true);
-  standin::enqueueFault(gpu.stream(), CUDA_ERROR_ILLEGAL_ADDRESS);
-  EXPECT_OK(megcoreDispatch(gpu.computing, reportSlowly, &report));
-  EXPECT_OK(megcoreRecordEvent(gpu.computing, &event, 0));
-  standin::pause(gpu.stream(), false);
-  while (!report.started) std::this_thread::sleep_for(std::chrono::microseconds(100));
-
-  // The driver fails this wait at once, while the function is still running.
-  EXPECT_EQ(megcoreSynchronizeEvent(event, -1), megcoreErrorDeviceLost);
-  EXPECT_EQ(report.seen.size(), 1U);
-  EXPECT_OK(megcoreDestroyEvent(event));
-
-  // From now on the driver takes neither callbacks nor events.
-  EXPECT_OK(megcoreDispatch(gpu.computing, reportSlowly, &report));
-  event = nullptr;
-  EXPECT_OK(megcoreRecordEvent(gpu.computing, &event, 0));
-  EXPECT_EQ(megcoreSynchronizeEvent(event, -1), megcoreErrorDeviceLost);
-  EXPECT_OK(megcoreDestroyEvent(event));
-  EXPECT_EQ(megcoreSynchronize(gpu.computing), megcoreErrorDeviceLost);
-  void* memory = nullptr;
-  EXPECT_EQ(megcoreMalloc(gpu.device, &memory, kSize), megcoreErrorDeviceLost);
-  EXPECT_TRUE(lastErrorHas("CUDA_ERROR_ILLEGAL_ADDRESS (700)"));
-  EXPECT_EQ(report.seen, std::vector<megcoreStatus_t>(2, megcoreErrorDeviceLost));
-  EXPECT_OK(megcoreSynchronize(healthy.computing));
-}
-
-TEST_F(Cuda, AFaultEndsAValueWait) {
-  const Gpu gpu(0);
-  EXPECT_OK(megcoreWriteValue(gpu.computing, gpu.memory, 0));
-  standin::pause(gpu.stream(), true);
-  standin::enqueueFault(gpu.stream(), CUDA_ERROR_ILLEGAL_ADDRESS);
-  EXPECT_OK(megcoreWaitValue(gpu.computing, gpu.memory, 1, megcoreWaitEqual));
-  standin::pause(gpu.stream(), false);
-  EXPECT_EQ(megcoreSynchronize(gpu.computing), megcoreErrorDeviceLost);
 }
 
 TEST_F(Cuda, EmptyWorkNeverReachesTheDriver) {

@@ -59,7 +59,8 @@ static inline megcoreBackendValue_t mc_backend_value(const mc_command* command) 
 /* Where the host finds the word of a value operation, or null. */
 static inline void* mc_host_word(const mc_device* device, const mc_command* command) {
   if (mc_host_reaches(device, command->dst_side)) return command->dst.address;
-  if (!mc_host_reaches_words(device)) return NULL;
+  /* Where kernels run on the host, it has their address for the device's memory. */
+  if (device->slots.enter != NULL || device->slots.resolve == NULL) return NULL;
   return device->slots.resolve(device->native, mc_place_memory(command->dst), command->size);
 }
 

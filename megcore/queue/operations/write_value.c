@@ -2,7 +2,7 @@
  *
  * A stream knows nothing of the core's failures, so it would write the value after callbacks whose
  * work was skipped. While any could be, here or on a queue that this one has waited for, the write
- * is a callback too. If the host cannot reach the device's words, callbacks are not skipped. */
+ * is a callback too. Once a device has had a write that cannot be one, none is skipped there. */
 #include <string.h>
 
 #include "megcore/queue/copy/transfer.h"
@@ -11,6 +11,9 @@
 
 static megcoreStatus_t resolve(mc_device* device, mc_command* command) {
   command->host_word = mc_host_word(device, command);
+  /* A callback that was skipped before this has seen a failure that will refuse the write. */
+  if (command->host_word == NULL && !device->has_unskippable_writes)
+    device->has_unskippable_writes = true;
   return megcoreSuccess;
 }
 
