@@ -52,11 +52,6 @@ struct Calls {
   std::atomic<int> count{0};
 };
 
-// A look at pinned memory that queued work is about to write.
-__attribute__((no_sanitize("thread"))) uint8_t peek(const volatile uint8_t* byte) {
-  return *byte;
-}
-
 TEST_F(SlotQueue, ACallbackRunsOnceOnAnotherThreadWithNoFurtherCall) {
   NEEDS_SLOT(enqueueCallback);
   Calls& calls = Calls::make();

@@ -200,6 +200,7 @@ bool Marker::setWith(const Writer& writer, void* queue, uint8_t value) const {
 }
 
 uint8_t Marker::value() const {
+  if (target_->where != Where::kDevice) return peek(target_->address());
   std::vector<uint8_t> bytes(pitch_);
   target_->read(0, bytes.data(), pitch_);
   return bytes[0];

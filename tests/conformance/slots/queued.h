@@ -69,6 +69,11 @@ class Marker {
   std::shared_ptr<Area> sources_[2];  // on the device and pinned, with each value in turn
 };
 
+// A look at pinned memory that queued work is about to write.
+__attribute__((no_sanitize("thread"))) inline uint8_t peek(const volatile uint8_t* byte) {
+  return *byte;
+}
+
 #define NEEDS_MARKERS \
   if (Marker::writers(rig).empty()) GTEST_SKIP() << "the device queues no write"
 

@@ -132,6 +132,8 @@ TEST_F(SlotThreads, SeveralMayWriteNeighbouringBytes) {
     for (int round = 0; done < kThreads && !isBlamed("copy"); done += ++round == kRounds) {
       scribble(own, written.data(), size);
       area.write(0, written.data(), size);
+      // Of uneven length, or threads that share a core would take turns in step.
+      std::this_thread::sleep_for(std::chrono::microseconds(written[thread] % 4 * 20));
       std::this_thread::yield();
       area.read(0, got.data(), size);
       if (got != written)
