@@ -175,12 +175,14 @@ void mc_devices_mark_unusable(const mc_backend* backend, megcoreStatus_t unusabl
   }
 }
 
-/* The backend's lock is held across the fork, so the device neither opens nor closes meanwhile. */
+/* The backend's lock is held across the fork, so the device neither opens nor closes meanwhile.
+ * An open accelerator stays behind whatever its memory, since its own threads may hold its locks.
+ */
 static bool works_in_child(const mc_device* device) {
   if (!(device->backend->table.flags & megcoreBackendSurvivesFork)) return false;
   if (mc_device_is_unusable(device)) return false;
   return device->references == 0 ||
-         (device->is_host && mc_device_has(device, megcoreLimitConcurrent));
+         (device->is_cpu && device->is_host && mc_device_has(device, megcoreLimitConcurrent));
 }
 
 void mc_devices_at_fork(mc_fork_phase phase) {

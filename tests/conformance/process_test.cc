@@ -118,7 +118,7 @@ TEST(Fork, AfterListingBackendsTheChildCanOpenTheDevice) {
 TEST(Fork, InheritedQueuesGiveAnErrorAndTheParentGoesOn) {
   const auto scenario = [] {
     const Scene scene;
-    const bool hostMemory = isHostMemory(scene.comp, scene.memory);
+    const bool mayWork = scene.onCpu && isHostMemory(scene.comp, scene.memory);
     Gate gate(scene.comp, canHold(scene.dev, scene.comp) ? Hold::kUntilOpened : Hold::kBriefly);
     gate.waitUntilReached();
     megcoreEvent_t pending = nullptr;
@@ -131,7 +131,7 @@ TEST(Fork, InheritedQueuesGiveAnErrorAndTheParentGoesOn) {
       const megcoreStatus_t waited = megcoreSynchronizeEvent(pending, -1);
       REQUIRE(waited == megcoreErrorForked || (waited == megcoreSuccess && gate.passed()));
       const megcoreStatus_t allocated = megcoreMalloc(scene.dev, &address, 64);
-      REQUIRE(allocated == megcoreSuccess ? hostMemory
+      REQUIRE(allocated == megcoreSuccess ? mayWork
                                           : allocated == megcoreErrorForked && !scene.onCpu);
       REQUIRE_OK(megcoreDestroyEvent(pending));
       scene.release();

@@ -350,6 +350,21 @@ TEST(SimControl, RefusesWhatItCannotControl) {
             megcoreErrorInvalidArgument);
 }
 
+TEST(SimProcess, AnOpenDeviceStaysWithTheParentWhateverItsMemory) {
+  for (const char* spec : {"sim", "sim,host_memory"}) {
+    Sim parent(spec);
+    const pid_t child = fork();
+    if (child == 0) {
+      void* address = nullptr;
+      _exit(megcoreMalloc(parent.device, &address, 1) == megcoreErrorForked ? 0 : 1);
+    }
+    int status = -1;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0) << spec;
+    EXPECT_NE(parent.allocate(1), nullptr);
+  }
+}
+
 #if !defined(__aarch64__)  // qemu-user cannot start a thread in the child of a threaded process.
 TEST(SimProcess, AForkedChildGetsItsOwnDevice) {
   Sim parent("sim");
