@@ -12,14 +12,11 @@
 #include <thread>
 #include <vector>
 
-#include "tests/runtimes/cuda/api.h"
+#include "tests/unit/cuda_fixture.h"
 
 extern "C" {
 #include "devices/cuda/backend.h"
 }
-
-#define EXPECT_OK(call) EXPECT_EQ((call), megcoreSuccess) << megcoreGetLastError()
-#define EXPECT_CU(call) EXPECT_EQ((call), CUDA_SUCCESS)
 
 // ThreadSanitizer would otherwise sleep for a second as each child exits.
 extern "C" const char* __tsan_default_options() {
@@ -27,8 +24,6 @@ extern "C" const char* __tsan_default_options() {
 }
 
 namespace {
-
-namespace standin = cuda_standin;
 
 constexpr int kByStandIn = 1;
 constexpr int kByExpectation = 2;
@@ -183,6 +178,18 @@ struct Pages {
   void decommit(size_t first, size_t count) const {
     table->decommit(device, at(first), count * page);
   }
+  // Gives the new physical memory, for `unmap` to destroy.
+  void* map(size_t index) const {
+    const megcoreMemoryOptions_t options{sizeof options};
+    void* physical = nullptr;
+    EXPECT_OK(table->createPhysical(device, page, &options, &physical));
+    EXPECT_OK(table->map(device, at(index), page, physical));
+    return physical;
+  }
+  void unmap(size_t index, void* physical) const {
+    table->unmap(device, at(index), page, physical);
+    table->destroyPhysical(device, physical, page);
+  }
   void fill(size_t first, size_t count, unsigned char value) const {
     const megcoreBackendFill_t command{at(first), count * page, 1, {value}};
     EXPECT_OK(table->fill(device, &command, nullptr));
@@ -254,33 +261,20 @@ TEST(CudaPages, ANewPeerMayNotWriteToReadOnlyOnes) {
   inChild([] {
     const Pages owner(0);
     const Pages peer(1);
-    const megcoreMemoryOptions_t options{sizeof options};
-    void* physical = nullptr;
     EXPECT_OK(owner.commit(0, 1));
-    EXPECT_OK(owner.table->createPhysical(owner.device, owner.page, &options, &physical));
-    EXPECT_OK(owner.table->map(owner.device, owner.at(1), owner.page, physical));
+    void* physical = owner.map(1);
     owner.fill(0, 2, 5);
     EXPECT_OK(owner.table->protect(owner.device, owner.at(1), owner.page, 0));
     EXPECT_OK(owner.table->enablePeer(peer.device, owner.device));
     EXPECT_TRUE(standin::mayWrite(1, owner.address(0)));
     EXPECT_FALSE(standin::mayWrite(1, owner.address(1)));
     EXPECT_EQ(peer.read(owner.at(1)), 5);
-    owner.table->unmap(owner.device, owner.at(1), owner.page, physical);
-    owner.table->destroyPhysical(owner.device, physical, owner.page);
+    owner.unmap(1, physical);
     owner.decommit(0, 1);
   });
 }
 
-// Runs `meanwhile` while the driver holds up the first grant of `slow`.
-template <typename Slow, typename Meanwhile>
-void duringAGrant(const Slow& slow, const Meanwhile& meanwhile) {
-  standin::hold("cuMemSetAccess");
-  std::thread thread(slow);
-  standin::awaitHeld("cuMemSetAccess");
-  meanwhile();
-  standin::resume("cuMemSetAccess");
-  thread.join();
-}
+constexpr char kGrant[] = "cuMemSetAccess";
 
 TEST(CudaPages, ACommitAndANewPeerNeitherWaitForNorMissEachOther) {
   for (const bool commitIsSlow : {true, false}) {
@@ -290,7 +284,7 @@ TEST(CudaPages, ACommitAndANewPeerNeitherWaitForNorMissEachOther) {
       EXPECT_OK(owner.commit(3, 1));
       const auto commit = [&] { EXPECT_OK(owner.commit(0, 1)); };
       const auto admit = [&] { EXPECT_OK(owner.table->enablePeer(peer.device, owner.device)); };
-      commitIsSlow ? duringAGrant(commit, admit) : duringAGrant(admit, commit);
+      commitIsSlow ? whileStalledIn(kGrant, commit, admit) : whileStalledIn(kGrant, admit, commit);
       for (const size_t index : {0, 3}) {
         EXPECT_TRUE(standin::mayWrite(1, owner.address(index))) << index;
         owner.decommit(index, 1);
@@ -303,19 +297,16 @@ TEST(CudaPages, ANewPeerReachesThoseWhoseProtectionIsChanging) {
   inChild([] {
     const Pages owner(0);
     const Pages peer(1);
-    const megcoreMemoryOptions_t options{sizeof options};
-    void* physical = nullptr;
-    EXPECT_OK(owner.table->createPhysical(owner.device, owner.page, &options, &physical));
-    EXPECT_OK(owner.table->map(owner.device, owner.at(0), owner.page, physical));
+    void* physical = owner.map(0);
     owner.fill(0, 1, 5);
-    duringAGrant([&] { EXPECT_OK(owner.table->protect(owner.device, owner.at(0), owner.page, 0)); },
-                 [&] {
-                   EXPECT_OK(owner.table->enablePeer(peer.device, owner.device));
-                   EXPECT_EQ(peer.read(owner.at(0)), 5);
-                 });
+    whileStalledIn(
+        kGrant, [&] { EXPECT_OK(owner.table->protect(owner.device, owner.at(0), owner.page, 0)); },
+        [&] {
+          EXPECT_OK(owner.table->enablePeer(peer.device, owner.device));
+          EXPECT_EQ(peer.read(owner.at(0)), 5);
+        });
     EXPECT_FALSE(standin::mayWrite(1, owner.address(0)));
-    owner.table->unmap(owner.device, owner.at(0), owner.page, physical);
-    owner.table->destroyPhysical(owner.device, physical, owner.page);
+    owner.unmap(0, physical);
   });
 }
 
@@ -325,13 +316,14 @@ TEST(CudaPages, StayMappedWhileANewPeerIsGrantedThem) {
     const Pages peer(1);
     EXPECT_OK(owner.commit(0, 2));
     std::thread remover;
-    duringAGrant([&] { EXPECT_OK(owner.table->enablePeer(peer.device, owner.device)); },
-                 [&] {
-                   remover = std::thread([&] { owner.decommit(0, 2); });
-                   // Gives it the chance to go wrong.
-                   std::this_thread::sleep_for(std::chrono::milliseconds(20));
-                   EXPECT_EQ(standin::calls("cuMemUnmap"), 0U);
-                 });
+    whileStalledIn(
+        kGrant, [&] { EXPECT_OK(owner.table->enablePeer(peer.device, owner.device)); },
+        [&] {
+          remover = std::thread([&] { owner.decommit(0, 2); });
+          // Gives it the chance to go wrong.
+          std::this_thread::sleep_for(std::chrono::milliseconds(20));
+          EXPECT_EQ(standin::calls("cuMemUnmap"), 0U);
+        });
     remover.join();
   });
 }
@@ -340,15 +332,11 @@ TEST(CudaPages, ServeRdmaWhereTheDeviceAllows) {
   for (const int ordinal : {0, 6}) {
     inChild([&] {
       const Pages gpu(ordinal);
-      const megcoreMemoryOptions_t options{sizeof options};
-      void* physical = nullptr;
       EXPECT_OK(gpu.commit(0, 1));
-      EXPECT_OK(gpu.table->createPhysical(gpu.device, gpu.page, &options, &physical));
-      EXPECT_OK(gpu.table->map(gpu.device, gpu.at(1), gpu.page, physical));
+      void* physical = gpu.map(1);
       EXPECT_EQ(standin::servesRdma(gpu.address(0)), ordinal == 0);
       EXPECT_EQ(standin::servesRdma(gpu.address(1)), ordinal == 0);
-      gpu.table->unmap(gpu.device, gpu.at(1), gpu.page, physical);
-      gpu.table->destroyPhysical(gpu.device, physical, gpu.page);
+      gpu.unmap(1, physical);
       gpu.decommit(0, 1);
     });
   }

@@ -1,4 +1,4 @@
-// For tests of the CUDA backend through the public API, on the stand-in driver.
+// For tests of the CUDA backend on the stand-in driver.
 #ifndef MEGCORE_TESTS_UNIT_CUDA_FIXTURE_H_
 #define MEGCORE_TESTS_UNIT_CUDA_FIXTURE_H_
 
@@ -6,7 +6,9 @@
 #include <megcore_cuda.h>
 
 #include <cstring>
+#include <functional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/runtimes/cuda/api.h"
@@ -22,6 +24,17 @@ constexpr size_t kSize = 4096;
 
 inline bool lastErrorHas(const char* text) {
   return strstr(megcoreGetLastError(), text) != nullptr;
+}
+
+// Runs `meanwhile` while the driver holds up the first call of `symbol` that `slow` makes.
+inline void whileStalledIn(const char* symbol, const std::function<void()>& slow,
+                           const std::function<void()>& meanwhile) {
+  standin::hold(symbol);
+  std::thread thread(slow);
+  standin::awaitHeld(symbol);
+  meanwhile();
+  standin::resume(symbol);
+  thread.join();
 }
 
 // A device with one handle and one buffer.

@@ -1,21 +1,9 @@
 // A driver call that waits holds up no unrelated call. A lock held across it would hang the test.
 #include <array>
-#include <functional>
-#include <thread>
 
 #include "tests/unit/cuda_fixture.h"
 
 namespace {
-
-void whileStalledIn(const char* symbol, const std::function<void()>& slow,
-                    const std::function<void()>& meanwhile) {
-  standin::hold(symbol);
-  std::thread thread(slow);
-  standin::awaitHeld(symbol);
-  meanwhile();
-  standin::resume(symbol);
-  thread.join();
-}
 
 TEST_F(Cuda, AFullStreamDoesNotStopTheHandleThatItWaitsFor) {
   const Gpu producer(0);

@@ -3,7 +3,6 @@
 #include <megcore_cuda.h>
 #include <sys/mman.h>
 
-#include <atomic>
 #include <cstring>
 #include <thread>
 #include <vector>

@@ -70,8 +70,9 @@ class Marker {
 };
 
 // A look at pinned memory that queued work is about to write.
-__attribute__((no_sanitize("thread"))) inline uint8_t peek(const volatile uint8_t* byte) {
-  return *byte;
+template <typename Word>
+__attribute__((no_sanitize("thread"))) Word peek(const Word* word) {
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
 }
 
 #define NEEDS_MARKERS \

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <thread>
 
 #include "hal/host/reduce.h"
 #include "tests/conformance/settings.h"

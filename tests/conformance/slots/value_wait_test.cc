@@ -103,10 +103,6 @@ TEST_F(SlotValueWait, HoldsItsQueueUntilAll64BitsMeetTheCondition) {
   }
 }
 
-__attribute__((no_sanitize("thread"))) uint64_t peek(const uint64_t* word) {
-  return __atomic_load_n(word, __ATOMIC_RELAXED);
-}
-
 TEST_F(SlotValueWait, NobodySeesHalfOfAWrite) {
   NEEDS_SLOT(writeValue);
   if (!takesHostWords(rig)) GTEST_SKIP() << "the host can watch no word";
