@@ -286,9 +286,14 @@ TEST_F(PoolLimit, ReclaimsFromDestroyedHandlesOtherPoolsAndForMalloc) {
   deviceMemory(5 * kMiB);
   EXPECT_TRUE(gate.passed());
   EXPECT_EQ(statsOf(dev).liveBytes, 5 * kMiB);
-  // With small pages, a pool may keep what is left below the limit.
+  // With small pages, a pool may keep what is left below the limit. Only mappings tell their size.
+  size_t page = 0;
+  if (support(megcoreFeatureVirtualMemory) == megcoreSupportNative) {
+    EXPECT_OK(megcoreGetMemoryGranularity(dev, nullptr, &page));
+  }
+  const bool mayKeep = support(megcoreFeaturePoolPages) == megcoreSupportNative && page < 2 * kMiB;
   EXPECT_GE(statsOf(dev).reservedBytes, 5 * kMiB);
-  EXPECT_LE(statsOf(dev).reservedBytes, 6 * kMiB);
+  EXPECT_LE(statsOf(dev).reservedBytes, (mayKeep ? 6 : 5) * kMiB);
   EXPECT_OK(megcoreDestroyPool(pool));
 }
 
