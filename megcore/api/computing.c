@@ -63,7 +63,7 @@ megcoreStatus_t mc_computing_request(const mc_device* device,
   if (options->dispatcher != NULL) {
     request->ops = &mc_dispatcher_queue_ops;
     if (!device->is_cpu) return mc_fail(megcoreErrorUnsupported, "only the CPU takes a dispatcher");
-  } else if (device->is_cpu && device->is_host && !options->isAsync) {
+  } else if (mc_device_is_host_cpu(device) && !options->isAsync) {
     request->ops = &mc_inline_queue_ops;
   }
   if (request->threads <= MEGCORE_MAX_THREADS) return megcoreSuccess;

@@ -182,7 +182,7 @@ static bool works_in_child(const mc_device* device) {
   if (!(device->backend->table.flags & megcoreBackendSurvivesFork)) return false;
   if (mc_device_is_unusable(device)) return false;
   return device->references == 0 ||
-         (device->is_cpu && device->is_host && mc_device_has(device, megcoreLimitConcurrent));
+         (mc_device_is_host_cpu(device) && mc_device_has(device, megcoreLimitConcurrent));
 }
 
 void mc_devices_at_fork(mc_fork_phase phase) {

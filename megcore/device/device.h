@@ -79,6 +79,11 @@ static inline bool mc_device_has(const mc_device* device, uint32_t limit_flag) {
   return (device->limits.flags & limit_flag) != 0;
 }
 
+/* The CPU, working on ordinary memory. An accelerator may have host memory too. */
+static inline bool mc_device_is_host_cpu(const mc_device* device) {
+  return device->is_cpu && device->is_host;
+}
+
 /* Pages must be able to start an allocation. */
 static inline bool mc_device_has_pages(const mc_device* device) {
   const megcoreBackendLimits_t* limits = &device->limits;

@@ -15,16 +15,14 @@ enum {
   FILLER = 0x5a,
 };
 
-static bool is_cpu(const mc_device* device) {
-  return device->is_cpu && device->is_host;
-}
-
 static megcoreStatus_t choose_size(mc_device* device, size_t* size) {
   megcoreBackendProperties_t properties;
   const megcoreStatus_t status = mc_device_describe(device, &properties);
   if (status != megcoreSuccess) return status;
   *size = properties.cacheBytes;
-  if (is_cpu(device)) *size = CPU_CACHE_MULTIPLE * (*size != 0 ? *size : ASSUMED_CPU_CACHE);
+  if (mc_device_is_host_cpu(device)) {
+    *size = CPU_CACHE_MULTIPLE * (*size != 0 ? *size : ASSUMED_CPU_CACHE);
+  }
   if (*size != 0) return megcoreSuccess;
   return mc_fail(megcoreErrorUnsupported,
                  "cache eviction needs the size of the cache, which this device does not tell; "
@@ -47,7 +45,7 @@ static megcoreStatus_t make_buffer(mc_device* device, mc_command* fill) {
     return mc_fail(status, "no buffer to evict the cache with: %s", mc_message());
   }
   /* Pages that were never written are all one page to the cache. */
-  if (is_cpu(device)) memset(address, FILLER, fill->size);
+  if (mc_device_is_host_cpu(device)) memset(address, FILLER, fill->size);
   fill->dst.address = address;
   return mc_place_find(device, address, fill->size, MC_EXPECT_OWN, "buffer", &fill->dst,
                        &fill->dst_side);
@@ -97,7 +95,7 @@ static megcoreStatus_t execute(mc_queue* queue, const mc_command* command, megco
   const megcoreStatus_t status = mc_eviction_prepare(queue->device);
   if (status != megcoreSuccess) return status;
   mc_command* fill = queue->device->eviction;
-  if (!is_cpu(queue->device)) return mc_fill_operation.execute(queue, fill, so_far);
+  if (!mc_device_is_host_cpu(queue->device)) return mc_fill_operation.execute(queue, fill, so_far);
   queue->parallel.run(&queue->parallel, sweep, fill,
                       mc_min(queue->threads, queue->parallel.threads));
   return megcoreSuccess;
