@@ -28,7 +28,6 @@ mc_cc_binary(
         "stream_operations.cc",
         "strided.cc",
     ],
-    copts = ["-O0"],
     linkshared = True,
     deps = [
         ":api",

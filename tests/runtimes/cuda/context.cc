@@ -17,8 +17,6 @@ constexpr uint64_t kCapacity = uint64_t{16} << 30;
 struct Log {
   std::mutex lock;
   std::string violations;
-  std::map<std::string, size_t> calls;
-  std::map<std::string, std::pair<size_t, CUresult>> failures;  // by symbol: which call, and how
 };
 
 Log& theLog() {
@@ -44,15 +42,24 @@ void logViolation(const std::string& what) {
   _exit(1);
 }
 
+// An empty `symbol` stands for all. Needs the driver's lock.
+size_t callsSoFar(const std::string& symbol) {
+  size_t sum = 0;
+  for (const auto& [name, count] : driver().calls) {
+    if (symbol.empty() || symbol == name) sum += count;
+  }
+  return sum;
+}
+
+// Needs the driver's lock.
 CUresult countCall(const char* symbol) {
-  const std::lock_guard<std::mutex> lock(theLog().lock);
-  ++theLog().calls[""];
-  const size_t number = ++theLog().calls[symbol];
+  ++driver().calls[symbol];
   static const char* const refused = getenv("CUDA_STANDIN_REFUSE");
   if (refused != nullptr && strcmp(refused, symbol) == 0) return CUDA_ERROR_NOT_SUPPORTED;
-  const auto failure = theLog().failures.find(symbol);
-  if (failure == theLog().failures.end() || failure->second.first != number) return CUDA_SUCCESS;
-  return failure->second.second;
+  for (const auto& [name, failure] : driver().failures) {
+    if (name == symbol && failure.first == callsSoFar(name)) return failure.second;
+  }
+  return CUDA_SUCCESS;
 }
 
 bool isKnown(CUcontext context) {
@@ -223,13 +230,13 @@ std::string takeViolations() {
 }
 
 size_t calls(const std::string& symbol) {
-  const std::lock_guard<std::mutex> lock(theLog().lock);
-  return theLog().calls[symbol];
+  const std::lock_guard<std::mutex> lock(driver().lock);
+  return callsSoFar(symbol);
 }
 
 void failCall(const std::string& symbol, CUresult code, size_t skip) {
-  const std::lock_guard<std::mutex> lock(theLog().lock);
-  theLog().failures[symbol] = {theLog().calls[symbol] + skip + 1, code};
+  const std::lock_guard<std::mutex> lock(driver().lock);
+  driver().failures[symbol] = {callsSoFar(symbol) + skip + 1, code};
 }
 
 size_t contextStarts(CUdevice device) {

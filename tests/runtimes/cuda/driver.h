@@ -85,6 +85,10 @@ struct Driver {
   std::map<CUmemGenericAllocationHandle, Physical> physical;
   std::map<CUdeviceptr, Mapping> mappings;
   CUmemGenericAllocationHandle lastHandle = 0;
+  // By the address of the symbol's name. Comparing text in each call would cost enough, under
+  // ThreadSanitizer, to make a thread that polls look busy.
+  std::map<const char*, size_t> calls;
+  std::map<std::string, std::pair<size_t, CUresult>> failures;  // by symbol: which call, and how
 };
 
 Driver& driver();
