@@ -5,7 +5,7 @@
 #include "hal/host/thread.h"
 
 /* How late a fault may be noticed. A callback that runs sooner costs the watcher no driver call. */
-enum { WATCH_INTERVAL_NS = 10000000 };
+enum { WATCH_INTERVAL_NS = 50000000 };
 
 struct mc_cuda_callback {
   mc_cuda_callback* older;

@@ -17,11 +17,12 @@ inline void sleepFor(std::chrono::milliseconds span) {
 }
 
 // The share of a core that the whole process uses during `wait`. While it is `allowed` or more the
-// wait gets longer, so that fixed costs, which a slow machine inflates, count for less.
+// wait gets longer, so that fixed costs and the first brisk polls, which a slow machine inflates,
+// count for less.
 inline double coreShare(double allowed,
                         const std::function<void(std::chrono::milliseconds)>& wait = sleepFor) {
   double share = 1;
-  for (int span = 30; span <= 480 && share >= allowed; span *= 4) {
+  for (int span = 30; span <= 1920 && share >= allowed; span *= 4) {
     const clock_t before = clock();
     wait(std::chrono::milliseconds(span));
     share = static_cast<double>(clock() - before) / CLOCKS_PER_SEC / (span * 1e-3);
