@@ -56,7 +56,7 @@ static megcoreStatus_t count_devices(int* count) {
 
 static void probe(mc_atlas_device* device, megcoreBackendLimits_t* limits) {
   const chip* facts = find_chip();
-  limits->flags = megcoreLimitConcurrent | megcoreLimitNoHostWords;
+  limits->flags = megcoreLimitConcurrent | megcoreLimitNoHostWords | megcoreLimitWholeCommits;
   limits->alignment = MC_ATLAS_ALIGNMENT;
   /* Manuals up to 9.0 require this in every direction, and the runtime does not check. */
   limits->queuedAlignment = MC_ATLAS_ALIGNMENT;

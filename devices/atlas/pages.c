@@ -1,5 +1,5 @@
-/* Reserved addresses and the pages behind them. ACL unmaps only whole physical allocations, and the
- * core may decommit any run, so each page is one. */
+/* Reserved addresses and the pages behind them. Each commit is one physical allocation, which ACL
+ * unmaps only whole. */
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
 
@@ -10,7 +10,7 @@ typedef struct reservation {
   struct reservation* next;
   const mc_atlas_device* device;
   void* address;
-  aclrtDrvMemHandle pages[]; /* each belongs to whoever commits or decommits it */
+  aclrtDrvMemHandle handles[]; /* by first page; each belongs to whoever commits or decommits it */
 } reservation;
 
 /* A pool makes few reservations, and large ones. */
@@ -43,7 +43,7 @@ aclrtPhysicalMemProp mc_atlas_page_properties(const mc_atlas_device* device) {
 }
 
 static megcoreStatus_t remember(const mc_atlas_device* device, void* address, size_t size) {
-  reservation* made = mc_alloc(sizeof *made + size / device->page_size * sizeof *made->pages);
+  reservation* made = mc_alloc(sizeof *made + size / device->page_size * sizeof *made->handles);
   if (made == NULL) {
     return mc_atlas_services->fail(megcoreErrorMemoryAllocation, "no host memory for a page table");
   }
@@ -80,40 +80,30 @@ static void unreserve(void* device, void* address, size_t size) {
   mc_atlas_unbind(&scope);
 }
 
-static megcoreStatus_t map_page(reservation* range, size_t offset) {
-  const size_t size = range->device->page_size;
-  const aclrtPhysicalMemProp properties = mc_atlas_page_properties(range->device);
-  aclrtDrvMemHandle* page = &range->pages[offset / size];
-  megcoreStatus_t status = MC_ACL(aclrtMallocPhysical, page, size, &properties, 0);
-  if (status != megcoreSuccess) return status;
-  status = MC_ACL(aclrtMapMem, (char*)range->address + offset, size, 0, *page, 0);
-  if (status != megcoreSuccess) MC_ACL_WARN(aclrtFreePhysical, *page);
-  return status;
-}
-
-static void unmap_pages(reservation* range, size_t begin, size_t end) {
-  const size_t size = range->device->page_size;
-  for (size_t offset = begin; offset < end; offset += size) {
-    MC_ACL_WARN(aclrtUnmapMem, (char*)range->address + offset);
-    MC_ACL_WARN(aclrtFreePhysical, range->pages[offset / size]);
-  }
+static aclrtDrvMemHandle* handle_of(megcoreNativeMemory_t pages) {
+  reservation* range = find(pages.allocation);
+  return &range->handles[pages.offset / range->device->page_size];
 }
 
 static megcoreStatus_t commit(void* device, megcoreNativeMemory_t pages, size_t size) {
-  reservation* range = find(pages.allocation);
+  const aclrtPhysicalMemProp properties = mc_atlas_page_properties(device);
+  aclrtDrvMemHandle* handle = handle_of(pages);
   mc_atlas_scope scope = mc_atlas_bind(device, NULL);
-  for (size_t offset = pages.offset; offset < pages.offset + size && scope.status == megcoreSuccess;
-       offset += range->device->page_size) {
-    scope.status = map_page(range, offset);
-    if (scope.status != megcoreSuccess) unmap_pages(range, pages.offset, offset);
+  if (scope.status != megcoreSuccess) return scope.status;
+  scope.status = MC_ACL(aclrtMallocPhysical, handle, size, &properties, 0);
+  if (scope.status == megcoreSuccess) {
+    scope.status = MC_ACL(aclrtMapMem, (char*)pages.allocation + pages.offset, size, 0, *handle, 0);
+    if (scope.status != megcoreSuccess) MC_ACL_WARN(aclrtFreePhysical, *handle);
   }
   return mc_atlas_unbind(&scope);
 }
 
 static void decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
+  (void)size;
   const mc_atlas_scope scope = mc_atlas_bind(device, NULL);
   if (scope.status == megcoreSuccess) {
-    unmap_pages(find(pages.allocation), pages.offset, pages.offset + size);
+    MC_ACL_WARN(aclrtUnmapMem, (char*)pages.allocation + pages.offset);
+    MC_ACL_WARN(aclrtFreePhysical, *handle_of(pages));
   }
   mc_atlas_unbind(&scope);
 }

@@ -45,7 +45,7 @@ static void report_limits(const mc_cuda_device* device, megcoreBackendLimits_t* 
   const size_t texture = attribute(device->id, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT);
   const size_t pitch = attribute(device->id, CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT);
   limits->alignment = texture > pitch ? texture : pitch;
-  limits->flags = megcoreLimitConcurrent | megcoreLimitBlockingFree;
+  limits->flags = megcoreLimitConcurrent | megcoreLimitBlockingFree | megcoreLimitWholeCommits;
   limits->fillPatterns = 1 | 2 | 4 | 8 | 16;
   limits->maxPitch = attribute(device->id, CU_DEVICE_ATTRIBUTE_MAX_PITCH);
   /* Within a device, the driver may refuse pitches that are not from cuMemAllocPitch. */

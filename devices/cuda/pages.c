@@ -1,5 +1,5 @@
-/* Reserved addresses, and memory mapped into them. The driver unmaps only whole mappings, and the
- * core may decommit any run of pages, so each page is a mapping of its own. */
+/* Reserved addresses, and memory mapped into them. Each commit is one mapping, which the driver
+ * unmaps only whole. */
 #include "devices/cuda/access.h"
 
 /* Unlike memory from cuMemAlloc, pages can be registered with a network card only if they ask. */
@@ -53,38 +53,17 @@ static void unreserve(void* device, void* base, size_t size) {
   mc_cuda_check_release(code, "cuMemAddressFree");
 }
 
-static CUresult map_page(const mc_cuda_device* device, CUdeviceptr address) {
-  CUmemGenericAllocationHandle handle = 0;
-  CUresult code = mc_cuda_create_memory(device, device->page_size, 0, &handle);
-  if (code != CUDA_SUCCESS) return code;
-  code = mc_cu.cuMemMap(address, device->page_size, 0, handle, 0);
-  /* From here on the mapping alone keeps the memory. */
-  mc_cuda_check_release(mc_cu.cuMemRelease(handle), "cuMemRelease");
-  return code;
-}
-
-static CUresult unmap_pages(const mc_cuda_device* device, CUdeviceptr address, size_t size) {
-  CUresult failure = CUDA_SUCCESS;
-  for (size_t done = 0; done < size; done += device->page_size) {
-    const CUresult code = mc_cu.cuMemUnmap(address + done, device->page_size);
-    if (code != CUDA_SUCCESS) failure = code;
-  }
-  return failure;
-}
-
 static CUresult map_pages(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size) {
   const CUdeviceptr address = mc_cuda_address(pages);
-  CUresult code = CUDA_SUCCESS;
-  size_t mapped = 0;
-  while (mapped < size && code == CUDA_SUCCESS) {
-    code = map_page(device, address + mapped);
-    if (code == CUDA_SUCCESS) mapped += device->page_size;
-  }
-  if (code == CUDA_SUCCESS)
-    code = mc_cuda_publish_pages(device, pages, size, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-  if (code != CUDA_SUCCESS) {
-    mc_cuda_check_release(unmap_pages(device, address, mapped), "cuMemUnmap");
-  }
+  CUmemGenericAllocationHandle handle = 0;
+  CUresult code = mc_cuda_create_memory(device, size, 0, &handle);
+  if (code != CUDA_SUCCESS) return code;
+  code = mc_cu.cuMemMap(address, size, 0, handle, 0);
+  /* From here on the mapping alone keeps the memory. */
+  mc_cuda_check_release(mc_cu.cuMemRelease(handle), "cuMemRelease");
+  if (code != CUDA_SUCCESS) return code;
+  code = mc_cuda_publish_pages(device, pages, size, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  if (code != CUDA_SUCCESS) mc_cuda_check_release(mc_cu.cuMemUnmap(address, size), "cuMemUnmap");
   return code;
 }
 
@@ -97,7 +76,7 @@ static megcoreStatus_t commit(void* device, megcoreNativeMemory_t pages, size_t 
 static void decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
   mc_cuda_retract_pages(device, pages, size);
   CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_device(device), unmap_pages(device, mc_cuda_address(pages), size));
+  MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuMemUnmap(mc_cuda_address(pages), size));
   mc_cuda_check_release(code, "cuMemUnmap");
 }
 

@@ -397,6 +397,9 @@ static void decommit(void* opened, megcoreNativeMemory_t pages, size_t size) {
   device->counters[megcoreSimDecommits] += 1;
   char* address = mc_sim_address_of_pages(device, pages);
   mc_sim_check_unused(device, "decommit", address, size);
+  if (sim_has_limit(device, megcoreLimitBlockingFree)) {
+    mc_engine_device_wait(device->engine, device->ordinal);
+  }
   if (mc_engine_decommit(device->engine, address, size) == MC_ENGINE_OK) {
     device->counters[megcoreSimDeviceBytes] -= size;
   } else {

@@ -212,7 +212,7 @@ struct megcoreBackend_t {
   void (*unreserve)(void* device, void* reservation, size_t size);
   /* All or nothing, on pages that are not committed. Their content is undefined. */
   megcoreStatus_t (*commit)(void* device, megcoreNativeMemory_t pages, size_t size);
-  /* Any run of committed pages, however they were committed. No queued work uses them. */
+  /* Any run of committed pages, but see megcoreLimitWholeCommits. No queued work uses them. */
   void (*decommit)(void* device, megcoreNativeMemory_t pages, size_t size);
 
   /* ---- Copies in pieces ----

@@ -53,11 +53,14 @@ enum {
   megcoreLimitBlockingUpload = 1 << 5,
   megcoreLimitBlockingDownload = 1 << 6,
   megcoreLimitBlockingDeviceCopy = 1 << 7,
-  /* `free` and `freeHost` may wait for all work of the device. The core calls them from a thread of
-   * its own, so that megcoreFree does not. */
+  /* `free`, `freeHost` and `decommit` may wait for all work of the device. The core calls them from
+   * a thread of its own, so that freeing and trimming do not. */
   megcoreLimitBlockingFree = 1 << 8,
   /* The values group takes no word in pinned memory. */
-  megcoreLimitNoHostWords = 1 << 9
+  megcoreLimitNoHostWords = 1 << 9,
+  /* `decommit` takes exactly the pages of one `commit`, so each commit can be one handle of the
+   * vendor's. The core then grows in few and large commits. */
+  megcoreLimitWholeCommits = 1 << 10
 };
 
 /* Bits of megcoreBackendLimits_t.missingGroups. Other groups have none: `lacks` withdraws those. */

@@ -1,7 +1,8 @@
 /* Putting a pool to sleep, and waking it. */
 #include "hal/host/text.h"
 #include "megcore/api/call.h"
-#include "megcore/memory/pool/reclaim.h"
+#include "megcore/memory/pool/growth.h"
+#include "megcore/memory/pool/shed.h"
 #include "megcore/memory/registration.h"
 #include "megcore/queue/copy/transfer.h"
 
@@ -84,6 +85,7 @@ static megcoreStatus_t wait_for_users(mc_pool* pool) {
   mc_unlock(&pool->lock);
   if (is_registered) return mc_fail(megcoreErrorNotPermitted, "unregister the pool's memory first");
   mc_releases_wait_for_work(pool->device, is_used_elsewhere);
+  for (int64_t nap = 0; pool->leaving > 0;) mc_nap(&nap, MC_FOREVER);
   return megcoreSuccess;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 } physical_handle;
 
 static void finalize(void* object) {
-  mc_physical_leave(((physical_handle*)object)->physical);
+  mc_physical_leave(((physical_handle*)object)->physical, NULL);
 }
 
 static mc_table_storage storage;
@@ -88,7 +88,7 @@ static megcoreStatus_t hand_out(mc_physical* physical, megcorePhysicalMemory_t* 
   megcoreStatus_t status = megcoreSuccess;
   physical_handle* object = mc_table_create(&handles, &status);
   if (object == NULL) {
-    mc_physical_leave(physical);
+    mc_physical_leave(physical, NULL);
     return status;
   }
   object->physical = physical;

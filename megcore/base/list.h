@@ -45,6 +45,19 @@ static inline void mc_list_append(mc_list* list, mc_link* added) {
   mc_list_insert(list, mc_list_last(list), added);
 }
 
+/* Moves all of `added` to the end. */
+static inline void mc_list_join(mc_list* list, mc_list* added) {
+  mc_link* last = mc_list_last(list);
+  if (last == NULL) {
+    *list = *added;
+  } else if (added->first != NULL) {
+    list->first->previous = added->first->previous;
+    added->first->previous = last;
+    last->next = added->first;
+  }
+  added->first = NULL;
+}
+
 /* Leaves the link itself as it is, so a loop can go on from it. */
 static inline void mc_list_remove(mc_list* list, const mc_link* link) {
   if (link == list->first) {

@@ -86,24 +86,24 @@ static megcoreStatus_t free_directly(mc_device* device, mc_timeline* timeline, v
   const megcoreStatus_t status = mc_regions_take(device, address, &region);
   if (status != megcoreSuccess) return status;
   if (region->ops != NULL && region->ops->forget != NULL) {
-    region->ops->forget(region);
+    region->ops->forget(region, timeline);
   } else {
     ++device->account->other_frees;
     ++device->account->backend_calls;
     mc_note_free(device,
                  (mc_allocation){.address = address, .size = region->size, .timeline = timeline});
   }
-  mc_release(region);
+  mc_release(region, timeline);
   return megcoreSuccess;
 }
 
 megcoreStatus_t mc_memory_free(mc_device* device, mc_timeline* timeline, void* address,
                                const void* owner) {
   if (address == NULL) return megcoreSuccess;
-  /* A host function's own use of the memory is not yet part of any stamp. */
-  if (mc_thread.in_host_function != 0) timeline = NULL;
-  if (timeline != NULL && timeline->kind == megcoreComputingDispatcher &&
-      mc_timeline_unusable(timeline) == megcoreSuccess) {
+  const bool has_dispatcher = timeline != NULL && timeline->kind == megcoreComputingDispatcher;
+  if (has_dispatcher && mc_thread.in_host_function != 0) {
+    timeline = NULL; /* it cannot be drained from here */
+  } else if (has_dispatcher && mc_timeline_unusable(timeline) == megcoreSuccess) {
     const megcoreStatus_t status = mc_timeline_drain(timeline);
     if (status != megcoreSuccess) return status;
   }

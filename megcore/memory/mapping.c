@@ -123,12 +123,12 @@ static void destroy_mapping(mc_region* record) {
 }
 
 /* For a mapping that the caller has marked as ending. */
-static void retire(mapping* each) {
+static void retire(mapping* each, mc_timeline* timeline) {
   mc_physical* physical = each->physical;
   mc_note_free(each->record.device, extent_of(each));
   each->record.used_elsewhere = each->range->region.used_elsewhere;
-  mc_release(&each->record);
-  mc_physical_leave(physical);
+  mc_release(&each->record, timeline);
+  mc_physical_leave(physical, timeline);
 }
 
 /* Ends a backend call made without the lock, during which the reservation may have gone. */
@@ -140,10 +140,10 @@ static void settle(mapping* each, bool is_read_only) {
   const bool is_orphan = each->range->is_freed;
   if (is_orphan) mark_ending(each);
   mc_unlock(lock_of(each->range));
-  if (is_orphan) retire(each);
+  if (is_orphan) retire(each, NULL);
 }
 
-static void forget_reservation(mc_region* region) {
+static void forget_reservation(mc_region* region, mc_timeline* timeline) {
   reservation* range = (reservation*)region;
   mc_list ended = {0};
   mc_lock(lock_of(range));
@@ -157,7 +157,8 @@ static void forget_reservation(mc_region* region) {
     mc_list_append(&ended, &each->record.link);
   }
   mc_unlock(lock_of(range));
-  while (ended.first != NULL) retire(MC_CONTAINER(mc_list_pop(&ended), mapping, record.link));
+  while (ended.first != NULL)
+    retire(MC_CONTAINER(mc_list_pop(&ended), mapping, record.link), timeline);
 }
 
 static void destroy_reservation(mc_region* region) {
@@ -276,7 +277,7 @@ static megcoreStatus_t claim_pages(mapping* wanted) {
     mc_unlock(lock_of(wanted->range));
     if (obstacle == NULL) return megcoreSuccess;
     if (!will_pass || !has_moved) return mc_invalid("%s", obstacle);
-    has_moved = mc_releases_await(device, MC_REGION_DEVICE, seen);
+    has_moved = mc_releases_await(device, seen);
   }
 }
 
@@ -368,7 +369,7 @@ megcoreStatus_t mc_mapping_allocate(mc_device* device, size_t size,
   megcoreStatus_t status = mc_physical_create(device, size, padded, options, &physical);
   if (status != megcoreSuccess) return status;
   status = mc_mapping_add_whole(physical, address);
-  mc_physical_leave(physical);
+  mc_physical_leave(physical, NULL);
   return status;
 }
 
@@ -416,7 +417,7 @@ megcoreStatus_t mc_mapping_protect(mc_device* device, void* address, bool writab
 megcoreStatus_t mc_mapping_end(mc_device* device, void* address) {
   mapping* each = NULL;
   const megcoreStatus_t status = seize(device, address, ENDING, &each);
-  if (status == megcoreSuccess) retire(each);
+  if (status == megcoreSuccess) retire(each, NULL);
   return status;
 }
 

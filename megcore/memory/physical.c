@@ -75,7 +75,7 @@ megcoreStatus_t mc_physical_import(mc_device* device, size_t requested, size_t s
   return megcoreSuccess;
 }
 
-void mc_physical_leave(mc_physical* physical) {
+void mc_physical_leave(mc_physical* physical, mc_timeline* timeline) {
   if (--physical->users > 0) return;
   if (physical->revoke != NULL) physical->revoke(physical);
   if (!physical->is_imported) {
@@ -84,5 +84,5 @@ void mc_physical_leave(mc_physical* physical) {
     mc_live_change(&account->live[MC_REGION_DEVICE], false, -physical->requested);
     MC_OBSERVE(reserved_bytes(physical->record.device, MC_REGION_DEVICE));
   }
-  mc_release(&physical->record);
+  mc_release(&physical->record, timeline);
 }

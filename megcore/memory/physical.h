@@ -28,7 +28,7 @@ megcoreStatus_t mc_physical_import(mc_device* device, size_t requested, size_t s
                                    const megcoreMemoryOptions_t* options,
                                    const megcoreBackendShare_t* share, mc_physical** imported);
 
-/* Drops a user. Safe in a host function. */
-void mc_physical_leave(mc_physical* physical);
+/* Drops a user. `timeline` is as for mc_release. Safe in a host function. */
+void mc_physical_leave(mc_physical* physical, struct mc_timeline* timeline);
 /* Drops a reference. May call the backend, so the caller keeps the device open. */
 void mc_physical_release(mc_physical* physical);

@@ -208,18 +208,21 @@ struct Pages {
   size_t page = 0;
 };
 
-TEST(CudaPages, DecommitCutsAcrossCommits) {
+TEST(CudaPages, EachCommitIsOneHandle) {
   inChild([] {
     const Pages pages(0);
-    EXPECT_OK(pages.commit(0, 2));
-    EXPECT_OK(pages.commit(2, 2));
+    EXPECT_NE(pages.limits.flags & megcoreLimitWholeCommits, 0U);
+    const size_t before = standin::calls("cuMemCreate");
+    EXPECT_OK(pages.commit(0, 3));
+    EXPECT_OK(pages.commit(3, 1));
+    EXPECT_EQ(standin::calls("cuMemCreate"), before + 2);
     pages.fill(0, 4, 7);
-    pages.decommit(1, 2);
-    EXPECT_EQ(standin::usedBytes(0), 2 * pages.page);
-    EXPECT_EQ(pages.read(pages.at(0)), 7);
+    pages.decommit(0, 3);
+    EXPECT_EQ(standin::usedBytes(0), pages.page);
     EXPECT_EQ(pages.read(pages.at(3)), 7);
     EXPECT_OK(pages.commit(1, 2));
-    pages.decommit(0, 4);
+    pages.decommit(1, 2);
+    pages.decommit(3, 1);
     EXPECT_EQ(standin::usedBytes(0), 0U);
   });
 }
@@ -227,9 +230,8 @@ TEST(CudaPages, DecommitCutsAcrossCommits) {
 TEST(CudaPages, AFailedCommitIsUndone) {
   inChild([] {
     const Pages pages(0);
-    for (const auto& [symbol, skip] :
-         {std::pair("cuMemCreate", 2), std::pair("cuMemMap", 1), std::pair("cuMemSetAccess", 0)}) {
-      standin::failCall(symbol, CUDA_ERROR_OUT_OF_MEMORY, skip);
+    for (const char* symbol : {"cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {
+      standin::failCall(symbol, CUDA_ERROR_OUT_OF_MEMORY);
       EXPECT_EQ(pages.commit(0, 4), megcoreErrorMemoryAllocation) << symbol;
       EXPECT_EQ(standin::usedBytes(0), 0U) << symbol;
     }
@@ -253,7 +255,7 @@ TEST(CudaPages, APeerReachesOldAndNewPagesUntilItCloses) {
       }
     }
     EXPECT_OK(owner.commit(2, 1));
-    owner.decommit(0, 4);
+    for (size_t index = 0; index < 4; ++index) owner.decommit(index, 1);
   });
 }
 

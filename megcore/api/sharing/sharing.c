@@ -38,7 +38,7 @@ static megcoreStatus_t export_at(mc_device* device, const void* address, int pro
                ? grant_token(physical, process, token)
                : mc_invalid("a token opens all of the memory, so export %p and send the offset %td",
                             start, (const char*)address - (const char*)start);
-  mc_physical_leave(physical);
+  mc_physical_leave(physical, NULL);
   return status;
 }
 
@@ -118,7 +118,7 @@ static megcoreStatus_t import(mc_device* device, const void* bytes, size_t token
   if (status != megcoreSuccess) return status;
   status = mc_mapping_add_whole(physical, address);
   if (status == megcoreSuccess && size != NULL) *size = physical->requested;
-  mc_physical_leave(physical);
+  mc_physical_leave(physical, NULL);
   return status;
 }
 

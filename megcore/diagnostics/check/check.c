@@ -334,7 +334,7 @@ static megcoreStatus_t judge_free(mc_timeline* timeline, const void* address) {
 }
 
 megcoreStatus_t mc_check_free(mc_device* device, mc_timeline* timeline, void* address) {
-  /* From a host function, a free waits for all queues. */
+  /* A host function runs at no known point of the queue, so its frees cannot be judged. */
   const bool is_queued = timeline != NULL && mc_thread.in_host_function == 0;
   megcoreStatus_t status = is_queued ? judge_free(timeline, address) : megcoreSuccess;
   if (status == megcoreSuccess) status = mc_memory_free(device, timeline, address, NULL);

@@ -14,17 +14,11 @@ typedef struct mc_lane mc_lane;
 typedef struct mc_range mc_range;
 typedef struct mc_slab mc_slab;
 
-typedef enum __attribute__((packed)) {
-  MC_USE_OF_BLOCK,
-  MC_USE_OF_SLAB,
-  MC_USE_OF_GUESTS,
-} mc_use_holder;
-
 /* The work that may still use some free memory: the lane's queue, up to `sequence`. Outside the
  * shared lane it is in the lane's list. */
 typedef struct mc_last_use {
   mc_link link;
-  mc_use_holder holder;
+  bool is_of_slots; /* or else of a block */
   uint64_t sequence;
   mc_lane* lane;
 } mc_last_use;
@@ -33,6 +27,18 @@ typedef struct {
   char* begin;
   char* end;
 } mc_span;
+
+/* What one free has left in use, within a block that has merged since. The rest of the block need
+ * not wait for it. */
+typedef struct {
+  mc_link link;
+  mc_span span;
+  uint64_t sequence;
+} mc_hold;
+
+static inline mc_hold* mc_hold_at(const mc_link* link) {
+  return MC_CONTAINER(link, mc_hold, link);
+}
 
 typedef enum __attribute__((packed)) {
   MC_BLOCK_FREE,
@@ -56,7 +62,7 @@ struct mc_block {
   union {
     struct {
       mc_last_use last_use;
-      mc_span busy; /* the part to which the last use applies; the margins are safe */
+      mc_list holds; /* by address. With a last use and none, all of the block is in use */
     };
     struct {
       size_t requested;
@@ -73,6 +79,13 @@ static inline mc_block* mc_block_at(const mc_link* link) {
 
 static inline mc_span mc_block_span(const mc_block* block) {
   return (mc_span){block->address, block->address + block->size};
+}
+
+/* The first hold of a free block that ends after `address`, or null. */
+static inline mc_hold* mc_block_hold_past(const mc_block* block, const char* address) {
+  mc_hold* hold = mc_hold_at(block->holds.first);
+  while (hold != NULL && hold->span.end <= address) hold = mc_hold_at(hold->link.next);
+  return hold;
 }
 
 static inline size_t mc_span_size(mc_span span) {

@@ -27,10 +27,23 @@ static mc_block* take_record(mc_heap* heap) {
   return record;
 }
 
+/* Null without host memory. */
+static mc_hold* take_hold(mc_heap* heap) {
+  mc_hold* hold = mc_hold_at(mc_list_pop(&heap->spare_holds));
+  return hold != NULL ? hold : mc_store_take(&heap->store, sizeof *hold);
+}
+
+static void drop_holds(mc_heap* heap, mc_block* block) {
+  mc_list_join(&block->holds, &heap->spare_holds);
+  heap->spare_holds = block->holds;
+  block->holds.first = NULL;
+}
+
 void mc_heap_drop_records(mc_heap* heap) {
   mc_store_clear(&heap->store);
   memset(heap->spare_slabs, 0, sizeof heap->spare_slabs);
   heap->spare_records = NULL;
+  heap->spare_holds.first = heap->spare_slots.first = NULL;
   heap->recent_lane = NULL;
   for (mc_node* node; (node = heap->lanes.root) != NULL;
        mc_free(MC_CONTAINER(node, mc_lane, node))) {
@@ -73,8 +86,7 @@ void mc_last_use_clear(mc_heap* heap, mc_last_use* last_use) {
   --heap->last_uses;
 }
 
-bool mc_last_use_spares(const mc_last_use* last_use, mc_timeline* timeline) {
-  const mc_stamp stamp = mc_last_use_stamp(last_use);
+bool mc_stamp_spares(mc_stamp stamp, mc_timeline* timeline) {
   if (stamp.timeline == NULL || stamp.timeline == timeline || mc_stamp_reached(stamp)) return true;
   /* A runtime may end the waits for a failed queue before that queue has stopped. */
   return timeline != NULL && !mc_failure_any(&stamp.timeline->failure) &&
@@ -87,7 +99,8 @@ bool mc_heap_add_range(mc_heap* heap, mc_range* range) {
   *block = (mc_block){.address = range->base,
                       .size = (size_t)(range->end - range->base),
                       .range = range,
-                      .last_use = {.lane = &heap->shared, .holder = MC_USE_OF_BLOCK}};
+                      .last_use.lane = &heap->shared};
+  range->rank = heap->ranges_made++;
   mc_bins_add(&heap->shared.bins, block);
   range->first = block;
   range->next = heap->ranges;
@@ -103,6 +116,17 @@ void mc_heap_remove_range(mc_heap* heap, mc_range** link) {
   *link = (*link)->next;
 }
 
+static void join_holds(mc_heap* heap, mc_block* block, mc_block* neighbour) {
+  if (block->holds.first == NULL || neighbour->holds.first == NULL) {
+    drop_holds(heap, block);
+  } else if (neighbour->address > block->address) {
+    mc_list_join(&block->holds, &neighbour->holds);
+  } else {
+    mc_list_join(&neighbour->holds, &block->holds);
+    mc_list_join(&block->holds, &neighbour->holds);
+  }
+}
+
 /* Gives `block` a last use that covers its free neighbour's too. False if the work of two queues
  * would then have to be waited for, which one last use cannot say. */
 static bool join_last_uses(mc_heap* heap, mc_block* block, mc_block* neighbour) {
@@ -111,7 +135,7 @@ static bool join_last_uses(mc_heap* heap, mc_block* block, mc_block* neighbour) 
   if (mc_stamp_reached(mc_last_use_stamp(theirs))) return true;
   if (!mc_last_use_exists(ours)) {
     copy_last_use(heap, ours, theirs);
-    block->busy = neighbour->busy;
+    mc_list_join(&block->holds, &neighbour->holds);
     return true;
   }
   if (ours->lane != theirs->lane) return false;
@@ -119,8 +143,7 @@ static bool join_last_uses(mc_heap* heap, mc_block* block, mc_block* neighbour) 
     mc_last_use_clear(heap, ours);
     copy_last_use(heap, ours, theirs);
   }
-  if (neighbour->busy.begin < block->busy.begin) block->busy.begin = neighbour->busy.begin;
-  if (neighbour->busy.end > block->busy.end) block->busy.end = neighbour->busy.end;
+  join_holds(heap, block, neighbour);
   return true;
 }
 
@@ -131,6 +154,7 @@ static inline bool absorb(mc_heap* heap, mc_block* block, mc_block* neighbour) {
   if (lane != &heap->shared) {
     if (!join_last_uses(heap, block, neighbour)) return false;
     mc_last_use_clear(heap, &neighbour->last_use);
+    drop_holds(heap, neighbour);
   }
   mc_bins_remove(&lane->bins, neighbour);
   block->size += neighbour->size;
@@ -153,42 +177,90 @@ static inline void merge_and_bin(mc_heap* heap, mc_block* block) {
   mc_bins_add(&block->last_use.lane->bins, block);
 }
 
+static inline void set_free(mc_heap* heap, mc_block* block) {
+  block->state = MC_BLOCK_FREE;
+  block->last_use.is_of_slots = false;
+  block->last_use.lane = &heap->shared;
+  block->holds.first = NULL;
+}
+
 void mc_heap_give(mc_heap* heap, mc_block* block, mc_due due) {
   heap->used -= block->size;
-  block->state = MC_BLOCK_FREE;
-  block->last_use.holder = MC_USE_OF_BLOCK;
-  block->busy = mc_block_span(block);
-  mc_last_use_set(heap, &block->last_use, due);
+  set_free(heap, block);
+  if (due.lane != &heap->shared) {
+    mc_last_use_set(heap, &block->last_use, due);
+    mc_hold* hold = take_hold(heap);
+    if (hold != NULL) {
+      *hold = (mc_hold){.span = mc_block_span(block), .sequence = due.sequence};
+      mc_list_prepend(&block->holds, &hold->link);
+    }
+  }
   merge_and_bin(heap, block);
 }
 
 void mc_heap_share(mc_heap* heap, mc_block* block) {
   mc_bins_remove(&block->last_use.lane->bins, block);
   mc_last_use_clear(heap, &block->last_use);
+  drop_holds(heap, block);
   merge_and_bin(heap, block);
 }
 
-static void keep_busy_rest(mc_heap* heap, mc_block* rest, mc_block* source) {
-  const mc_span all = mc_block_span(rest);
-  rest->busy.begin = source->busy.begin > all.begin ? source->busy.begin : all.begin;
-  rest->busy.end = source->busy.end < all.end ? source->busy.end : all.end;
-  if (rest->busy.begin < rest->busy.end) copy_last_use(heap, &rest->last_use, &source->last_use);
-  merge_and_bin(heap, rest);
+/* Removes the holds before `end`, and cuts short the one that crosses it. */
+static mc_list take_holds_before(mc_block* source, char* end) {
+  mc_list taken = {0};
+  for (mc_hold* hold; (hold = mc_hold_at(source->holds.first)) != NULL && hold->span.begin < end;) {
+    if (hold->span.end > end) {
+      hold->span.begin = end;
+      break;
+    }
+    mc_list_append(&taken, mc_list_pop(&source->holds));
+  }
+  return taken;
 }
 
-/* `rest` has been linked in beside `source`, from which it is cut. */
-static inline void keep_rest(mc_heap* heap, mc_block* rest, mc_block* source, mc_span span) {
+/* Makes two of a hold that crosses `address`. False without host memory. */
+static bool split_hold(mc_heap* heap, mc_block* source, char* address) {
+  mc_hold* hold = mc_block_hold_past(source, address);
+  if (hold == NULL || hold->span.begin >= address) return true;
+  mc_hold* second = take_hold(heap);
+  if (second == NULL) return false;
+  *second = (mc_hold){.span = {address, hold->span.end}, .sequence = hold->sequence};
+  hold->span.end = address;
+  mc_list_insert(&source->holds, &hold->link, &second->link);
+  return true;
+}
+
+/* Deals out the last use of `source`, from which `taken` is cut, to the rests (may be null). */
+static void keep_busy_rests(mc_heap* heap, mc_block* source, mc_span taken, mc_block* head,
+                            mc_block* tail) {
+  const bool is_all_held = source->holds.first == NULL;
+  if (head != NULL) head->holds = take_holds_before(source, taken.begin);
+  mc_list spent = take_holds_before(source, taken.end);
+  mc_list_join(&heap->spare_holds, &spent);
+  if (tail != NULL) tail->holds = source->holds;
+  mc_block* const rests[] = {head, tail};
+  for (size_t i = 0; i < 2; ++i) {
+    if (rests[i] == NULL) continue;
+    if (is_all_held || rests[i]->holds.first != NULL)
+      copy_last_use(heap, &rests[i]->last_use, &source->last_use);
+    merge_and_bin(heap, rests[i]);
+  }
+  mc_last_use_clear(heap, &source->last_use);
+}
+
+/* Links a free block in between two others. */
+static inline mc_block* add_rest(mc_heap* heap, mc_range* range, mc_block* before, mc_block* after,
+                                 mc_span span) {
+  mc_block* rest = take_record(heap);
+  rest->before = before;
+  rest->after = after;
+  *(before != NULL ? &before->after : &range->first) = rest;
+  if (after != NULL) after->before = rest;
   rest->address = span.begin;
   rest->size = mc_span_size(span);
-  rest->range = source->range;
-  rest->state = MC_BLOCK_FREE;
-  rest->last_use.lane = &heap->shared;
-  rest->last_use.holder = MC_USE_OF_BLOCK;
-  if (source->last_use.lane == &heap->shared) {
-    mc_bins_add(&heap->shared.bins, rest);
-  } else {
-    keep_busy_rest(heap, rest, source);
-  }
+  rest->range = range;
+  set_free(heap, rest);
+  return rest;
 }
 
 MC_INLINE mc_block* carve(mc_heap* heap, mc_block* source, char* address, size_t size) {
@@ -198,25 +270,22 @@ MC_INLINE mc_block* carve(mc_heap* heap, mc_block* source, char* address, size_t
     return NULL;
   }
   const mc_span all = mc_block_span(source);
+  const mc_span taken = {address, address + size};
+  if (address > all.begin && !split_hold(heap, source, address)) return NULL;
   mc_bins_remove(&source->last_use.lane->bins, source);
   source->state = MC_BLOCK_CLAIMED;
-  if (address > all.begin) {
-    mc_block* head = take_record(heap);
-    head->before = source->before;
-    head->after = source;
-    *(source->before != NULL ? &source->before->after : &range->first) = head;
-    source->before = head;
-    keep_rest(heap, head, source, (mc_span){all.begin, address});
+  mc_block* head = NULL;
+  mc_block* tail = NULL;
+  if (taken.begin > all.begin)
+    head = add_rest(heap, range, source->before, source, (mc_span){all.begin, taken.begin});
+  if (taken.end < all.end)
+    tail = add_rest(heap, range, source, source->after, (mc_span){taken.end, all.end});
+  if (source->last_use.lane != &heap->shared) {
+    keep_busy_rests(heap, source, taken, head, tail);
+  } else {
+    if (head != NULL) mc_bins_add(&heap->shared.bins, head);
+    if (tail != NULL) mc_bins_add(&heap->shared.bins, tail);
   }
-  if (address + size < all.end) {
-    mc_block* tail = take_record(heap);
-    tail->before = source;
-    tail->after = source->after;
-    if (source->after != NULL) source->after->before = tail;
-    source->after = tail;
-    keep_rest(heap, tail, source, (mc_span){address + size, all.end});
-  }
-  mc_last_use_clear(heap, &source->last_use);
   source->address = address;
   source->size = size;
   heap->used += size;
@@ -227,12 +296,54 @@ mc_block* mc_heap_carve(mc_heap* heap, mc_block* source, char* address, size_t s
   return carve(heap, source, address, size);
 }
 
-mc_block* mc_heap_take(mc_heap* heap, mc_lane* lane, size_t size) {
-  mc_block* best = mc_bins_best(&heap->shared.bins, size);
-  if (lane != NULL) {
-    mc_block* own = mc_bins_best(&lane->bins, size);
-    if (own != NULL && (best == NULL || own->size <= best->size)) best = own;
+static inline bool lies_before(const mc_block* a, const mc_block* b) {
+  return a->range == b->range ? a->address < b->address : a->range->rank < b->range->rank;
+}
+
+/* Gives `best` the lowest block that fits, or in a segment the smallest. False if none fits. */
+MC_INLINE bool look_through(const mc_list* bin, size_t size, size_t looks, mc_block** best) {
+  bool fits = false;
+  for (mc_block* each = mc_block_at(bin->first); each != NULL && looks-- > 0;
+       each = mc_block_at(each->link.next)) {
+    if (each->size < size) continue;
+    fits = true;
+    const bool goes_by_size =
+        *best != NULL && !each->range->is_paged && each->size != (*best)->size;
+    if (*best == NULL || (goes_by_size ? each->size < (*best)->size : lies_before(each, *best)))
+      *best = each;
   }
+  return fits;
+}
+
+/* With pages it is the lowest in the two smallest bins that have a fit. The best fit alone would
+ * leave survivors at high addresses, where they split the room for the largest blocks. A
+ * reservation's end comes last. Which of the two lanes a block is in depends on timing, so that
+ * must not matter. */
+MC_INLINE mc_block* choose(const mc_heap* heap, const mc_lane* lane, size_t size) {
+  const mc_bins* shared = &heap->shared.bins;
+  const mc_bins* own = lane != NULL ? &lane->bins : shared;
+  const mc_zone zone = mc_heap_zone(heap, size);
+  const unsigned end = mc_end_bin(zone);
+  mc_block* best = NULL;
+  for (unsigned bin = mc_bins_next(shared, own, mc_bin_in(zone, size)); bin + (best != NULL) <= end;
+       bin = mc_bins_next(shared, own, bin + 1)) {
+    const bool had_fit = best != NULL;
+    const size_t looks = bin == end             ? SIZE_MAX
+                         : heap->max_small == 0 ? MC_BIN_CANDIDATES
+                                                : MC_SEGMENT_CANDIDATES;
+    bool fits = look_through(&shared->lists[bin], size, looks, &best);
+    if (lane != NULL) fits |= look_through(&own->lists[bin], size, looks, &best);
+    if (fits && (had_fit || !best->range->is_paged)) break;
+  }
+  return best;
+}
+
+mc_block* mc_heap_choose(const mc_heap* heap, const mc_lane* lane, size_t size) {
+  return choose(heap, lane, size);
+}
+
+mc_block* mc_heap_take(mc_heap* heap, mc_lane* lane, size_t size) {
+  mc_block* best = choose(heap, lane, size);
   if (best == NULL) return NULL;
   if (!mc_range_is_backed(best->range, (mc_span){best->address, best->address + size})) return NULL;
   return carve(heap, best, best->address, size);

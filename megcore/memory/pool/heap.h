@@ -13,7 +13,7 @@ struct mc_lane {
   mc_list last_uses;              /* oldest first */
   mc_node node;                   /* in the heap, by timeline */
   mc_link busy;                   /* among those that have any */
-  mc_list slabs[MC_SLOT_CLASSES]; /* with free slots */
+  mc_list slots[MC_SLOT_CLASSES]; /* of mc_slots that are not empty */
   mc_bins bins;
 };
 
@@ -22,7 +22,11 @@ typedef struct {
   size_t peak_used;
   size_t last_uses;
   mc_block* spare_records;
+  mc_list spare_holds;
+  mc_list spare_slots;
   mc_range* ranges;
+  uint64_t ranges_made;
+  size_t max_small; /* the largest block of the small zone, slabs aside */
   mc_list busy_lanes;
   mc_slab* empty_slabs[MC_SLOT_CLASSES]; /* the last to fall empty, which may have refilled */
   mc_list spare_slabs[MC_SLOT_CLASSES];  /* records */
@@ -64,8 +68,17 @@ static inline mc_stamp mc_last_use_stamp(const mc_last_use* last_use) {
   return (mc_stamp){last_use->lane->timeline, last_use->sequence};
 }
 
-/* Whether work that `timeline` (may be null) is given from now on cannot meet the last use's. */
-bool mc_last_use_spares(const mc_last_use* last_use, mc_timeline* timeline);
+static inline mc_zone mc_heap_zone(const mc_heap* heap, size_t size) {
+  return size <= heap->max_small ? MC_ZONE_SMALL : MC_ZONE_LARGE;
+}
+
+/* Whether work that `timeline` (may be null) is given from now on cannot meet the stamp's. */
+bool mc_stamp_spares(mc_stamp stamp, mc_timeline* timeline);
+
+static inline bool mc_last_use_spares(const mc_last_use* last_use, mc_timeline* timeline) {
+  return mc_stamp_spares(mc_last_use_stamp(last_use), timeline);
+}
+
 /* `last_use` is in no list. */
 void mc_last_use_set(mc_heap* heap, mc_last_use* last_use, mc_due due);
 void mc_last_use_clear(mc_heap* heap, mc_last_use* last_use);
@@ -88,7 +101,10 @@ void mc_heap_remove_range(mc_heap* heap, mc_range** link);
 /* Frees the records of a heap that has no ranges. */
 void mc_heap_drop_records(mc_heap* heap);
 
-/* The usual case: claims the best fit in the shared lane or `lane` (may be null), if backed. */
+/* The free block, of the shared lane or `lane` (may be null), at whose start a block belongs. */
+mc_block* mc_heap_choose(const mc_heap* heap, const mc_lane* lane, size_t size);
+
+/* The usual case: claims that place, if it is backed. */
 mc_block* mc_heap_take(mc_heap* heap, mc_lane* lane, size_t size);
 
 /* Claims `size` bytes at `address` of a free block. Null without host memory. */
@@ -100,15 +116,22 @@ void mc_heap_give(mc_heap* heap, mc_block* block, mc_due due);
 /* For a free block whose last use has passed. */
 void mc_heap_share(mc_heap* heap, mc_block* block);
 
-/* Looking further than the best fit: at other queues' memory, at alignment, and at which pages are
- * backed. */
+/* Looking further: at other queues' memory, at alignment, and at which pages are backed. */
+
+/* Calls `visit` on the parts of a free block that are safe for `timeline`, by address. After
+ * `looks` holds it skips to what lies behind the last. */
+void mc_block_visit_safe(mc_block* block, mc_timeline* timeline, size_t looks,
+                         void (*visit)(mc_block* block, mc_span span, void* context),
+                         void* context);
 
 typedef struct {
   mc_timeline* timeline; /* null for memory that the host may use at once */
   size_t size;
-  size_t alignment;   /* from the start of the range */
-  bool is_exhaustive; /* looks at every free block */
-  bool must_be_backed;
+  size_t alignment; /* from the start of the range */
+  mc_zone zone;
+  bool is_for_slab;
+  bool is_exhaustive;  /* looks at every free block */
+  bool must_be_backed; /* and may then be in either zone */
 } mc_search;
 
 typedef struct {
@@ -117,7 +140,7 @@ typedef struct {
   size_t missing; /* bytes of pages that must be backed first */
 } mc_fit;
 
-/* A safe place in the smallest block that has one. */
+/* A safe place: where the block belongs, unless another queue has left one that needs less. */
 mc_fit mc_heap_search(mc_heap* heap, const mc_search* search);
 
 /* The longest backed run within one free block. */

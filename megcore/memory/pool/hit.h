@@ -53,10 +53,12 @@ static inline char* mc_pool_hit(mc_pool* pool, mc_timeline* timeline, size_t siz
     address = mc_block_make_live(block, size);
   } else {
     const unsigned slot_class = mc_slot_class(padded);
-    mc_link* slab = lane != NULL ? lane->slabs[slot_class].first : NULL;
-    if (slab == NULL) slab = heap->shared.slabs[slot_class].first;
-    if (slab == NULL) return NULL;
-    address = mc_slab_take(heap, MC_CONTAINER(slab, mc_slab, link), size);
+    mc_slots* slots = lane != NULL ? mc_lane_slots(lane, slot_class) : NULL;
+    if (slots == NULL && heap->last_uses > 0)
+      slots = mc_slots_passed_on(heap, timeline, slot_class);
+    if (slots == NULL) slots = mc_lane_slots(&heap->shared, slot_class);
+    if (slots == NULL) return NULL;
+    address = mc_slots_take(slots, size);
   }
   return mc_pool_note_allocation(pool, timeline, address, size);
 }
@@ -104,8 +106,8 @@ static inline mc_block* mc_pool_end_life(mc_pool* pool, mc_timeline* timeline, c
   return block;
 }
 
-/* Frees after `stamp`. False, with nothing changed, if there is no such allocation or it has to be
- * retired. */
+/* Frees after `stamp`. False, with nothing changed, if there is no such allocation or no host
+ * memory for its records. */
 static inline bool mc_pool_put(mc_range* range, mc_stamp stamp, char* address, const void* owner) {
   mc_heap* heap = &range->pool->heap;
   const mc_record record = mc_range_record(range, address, owner);
@@ -113,15 +115,16 @@ static inline bool mc_pool_put(mc_range* range, mc_stamp stamp, char* address, c
   mc_due due = mc_due_now(heap);
   if (!mc_stamp_reached(stamp)) {
     due = (mc_due){mc_heap_lane(heap, stamp.timeline), stamp.sequence};
-    if (due.lane == NULL) due.lane = mc_heap_add_lane(heap, stamp.timeline);
-    if (due.lane == NULL || (record.slab != NULL && !mc_slab_accepts(record.slab, due)))
+    if (due.lane == NULL && (due.lane = mc_heap_add_lane(heap, stamp.timeline)) == NULL)
       return false;
   }
+  mc_slots* slots = record.slab != NULL ? mc_slab_slots_due(heap, record.slab, due) : NULL;
+  if (record.slab != NULL && slots == NULL) return false;
   mc_block* block = mc_pool_end_life(range->pool, stamp.timeline, address, record);
   if (block != NULL) {
     mc_heap_give(heap, block, due);
   } else {
-    mc_slab_give(heap, record.slab, record.index, due);
+    mc_slots_give(heap, slots, record.index);
   }
   return true;
 }

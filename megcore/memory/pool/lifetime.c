@@ -1,5 +1,6 @@
 /* Making, emptying and measuring a device's pools. */
-#include "megcore/memory/pool/reclaim.h"
+#include "megcore/memory/pool/pool.h"
+#include "megcore/memory/pool/shed.h"
 
 static mc_pool* add_pool(mc_device* device, mc_region_kind kind) {
   mc_pool* pool = mc_alloc(sizeof *pool);
@@ -9,6 +10,11 @@ static mc_pool* add_pool(mc_device* device, mc_region_kind kind) {
   pool->next = device->account->pools;
   device->account->pools = pool;
   return pool;
+}
+
+static void forget_growth(mc_pool* pool) {
+  pool->traded = pool->taken_back = 0;
+  pool->is_pressed = false;
 }
 
 /* For a pool with no memory. */
@@ -26,10 +32,13 @@ static void start_afresh(mc_pool* pool) {
   pool->max_slot = pool->largest >= MC_SLAB_BYTES ? MC_MAX_SLOT : 0;
   pool->page =
       on_device && mc_device_has_pages(device) ? mc_max(limits->pageSize, MC_SLAB_BYTES) : 0;
+  pool->largest_piece = pool->page;
+  pool->heap.max_small = pool->page != 0 ? 0 : MC_MAX_SMALL;
   pool->is_destroyed = pool->is_spare = false;
   device->account->other_allocations += pool->allocations;
   device->account->other_frees += pool->frees;
-  pool->peak_live = pool->heap.peak_used = pool->traded = 0;
+  pool->peak_live = pool->heap.peak_used = 0;
+  forget_growth(pool);
   pool->allocations = pool->frees = 0;
   pool->limit = 0;
   pool->backend_calls = 0;
@@ -107,6 +116,9 @@ static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
   const size_t before = held->now;
   /* With nothing to keep, the empty slabs of a sleeping pool go too. */
   if (keep == 0 || before > keep) mc_pool_shed(pool, keep == 0 ? SIZE_MAX : before - keep);
+  mc_unlock(&pool->device->account->growth_lock);
+  mc_reaper_await(pool->device);
+  mc_lock(&pool->device->account->growth_lock);
   mc_pool_shed_addresses(pool);
   /* The past no longer entitles it to grow back. */
   mc_lock(&pool->lock);
@@ -117,7 +129,7 @@ static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
     pool->is_spare = true;
   }
   mc_unlock(&pool->lock);
-  if (pool->reserved.now == 0) pool->traded = 0;
+  if (pool->reserved.now == 0) forget_growth(pool);
   mc_unlock(&pool->device->account->growth_lock);
 }
 

@@ -1,4 +1,7 @@
-/* The numbers that decide where blocks go and how much a pool may keep. */
+/* The numbers that decide where blocks go and how much a pool may keep.
+ *
+ * Where a block goes depends on the other blocks alone, and not on which pages have memory behind
+ * them. So a workload that repeats finds the pages of its last pass, and makes no more calls. */
 #pragma once
 
 #include "megcore/base/numbers.h"
@@ -14,25 +17,47 @@ enum {
   MC_SLAB_BYTES = 1 << MC_SLAB_SHIFT,
   /* Without pages, memory comes in multiples of a huge page, which is what drivers hand out. */
   MC_SEGMENT_BYTES = 2 << 20,
+  /* Without pages, blocks up to this size have segments of their own, so that one which survives
+   * cannot keep a large segment. */
+  MC_MAX_SMALL = 1 << 20,
+  /* What a pool grows by once it has some size, where cost follows the number of calls. */
+  MC_GROWTH_STEP = 20 << 20,
+  /* The most that one commit takes where it can be given back only whole. */
+  MC_MAX_PIECE = 64 << 20,
+  /* Under a limit, pieces are as small as they can be without there being more than this. */
+  MC_PIECES_IN_LIMIT = 4096,
   /* Free blocks that a search looks at in one bin, and in one lane, which bounds its time. */
   MC_BIN_CANDIDATES = 8,
   MC_LANE_CANDIDATES = 32,
+  /* Many segments have the same size, and a pool rests only if it takes them in the same order. */
+  MC_SEGMENT_CANDIDATES = 64,
+  /* The addresses that a pool starts with, if its first block is small. */
+  MC_FIRST_RANGE = 8 << 20,
 };
 
-/* The first reservation; each later one doubles the total. Small enough for a process to have
- * thousands of pools. */
-#define MC_FIRST_RESERVATION ((size_t)16 << 30)
+/* Holes merge only within a range, so a pool that has outgrown its first one takes this many
+ * addresses at once, if nothing bounds them. A process can still have thousands of pools. */
+#define MC_WIDE_RANGE ((size_t)16 << 30)
 /* Far above any device, and low enough that no sum of sizes overflows. */
 #define MC_MAX_POOLED ((size_t)1 << 45)
 
-/* What a pool may hold before it pays for new memory by giving unused memory back.
- *
- * Trading pages costs calls to the backend, and on the CPU page faults. So the allowance above the
- * peak of use starts small, and widens with the bytes traded so far until a repeating workload
- * fits and makes no more calls. With pages it stops at a seventh. Segments can be given back only
- * whole, and need more room to come to rest. */
-static inline size_t mc_policy_budget(size_t peak_used, size_t traded, bool has_pages) {
-  const size_t least = (size_t)6 << 20;
-  const size_t most = has_pages ? peak_used / 7 : peak_used;
-  return peak_used + mc_max(least, mc_min(most, peak_used / 128 + traded / 32));
+/* Each range serves one zone. With pages only slabs are small: they come and go by rules of their
+ * own, which would shift the blocks from pass to pass. */
+typedef enum { MC_ZONE_SMALL, MC_ZONE_LARGE, MC_ZONES } mc_zone;
+
+/* Blocks of up to half a step share a segment of a whole one, unless memory is scarce. A pool that
+ * is over its budget leaves no rest in which a survivor could settle. */
+static inline size_t mc_policy_segment(size_t size, bool is_frugal, bool is_over_budget) {
+  if (size <= MC_MAX_SMALL) return MC_SEGMENT_BYTES;
+  if (is_over_budget) return mc_round_up(size, MC_MAX_SMALL);
+  return size < MC_GROWTH_STEP / 2 && !is_frugal ? MC_GROWTH_STEP
+                                                 : mc_round_up(size, MC_SEGMENT_BYTES);
+}
+
+/* What a pool may hold before it pays for new memory by giving unused memory back. With pages that
+ * widens once it has had to take memory back. Segments cannot merge and go back only whole, so they
+ * need more room to come to rest. */
+static inline size_t mc_policy_budget(size_t peak_used, size_t taken_back, bool has_pages) {
+  const size_t spare = has_pages ? peak_used / 4 + 2 * taken_back : peak_used;
+  return peak_used + spare + 2 * (size_t)MC_GROWTH_STEP;
 }

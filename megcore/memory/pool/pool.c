@@ -2,8 +2,8 @@
 
 #include "megcore/base/shortcut.h"
 #include "megcore/memory/pool/find.h"
+#include "megcore/memory/pool/growth.h"
 #include "megcore/memory/pool/hit.h"
-#include "megcore/memory/pool/reclaim.h"
 
 enum { STAMPS_PER_POLL = 32 };
 
@@ -26,10 +26,9 @@ void mc_pool_set_state(mc_pool* pool, mc_pool_state state) {
   if (change != 0 && pool->device->is_host) mc_shortcut_suspend(change);
 }
 
-bool mc_pool_promote(mc_pool* pool) {
+void mc_pool_promote(mc_pool* pool) {
   mc_assert_held(&pool->lock);
   mc_heap* heap = &pool->heap;
-  bool promoted = false;
   /* Sharing a block may empty other lanes too, so each step starts from the last that is stuck. */
   for (mc_lane *stuck = &heap->shared, *lane; (lane = mc_next_lane(heap, stuck)) != NULL;) {
     mc_last_use* oldest = mc_last_use_at(lane->last_uses.first);
@@ -37,23 +36,21 @@ bool mc_pool_promote(mc_pool* pool) {
       stuck = lane;
       continue;
     }
-    promoted = true;
-    if (oldest->holder == MC_USE_OF_BLOCK) {
-      mc_heap_share(heap, MC_CONTAINER(oldest, mc_block, last_use));
+    ++pool->promotions;
+    if (oldest->is_of_slots) {
+      mc_slots_share(heap, MC_CONTAINER(oldest, mc_slots, last_use));
     } else {
-      mc_slab_share(heap, oldest);
+      mc_heap_share(heap, MC_CONTAINER(oldest, mc_block, last_use));
     }
     if (stuck->last_uses.first == NULL) stuck = &heap->shared;
   }
-  return promoted;
 }
 
-bool mc_pool_poll(mc_pool* pool) {
-  bool promoted = false;
+void mc_pool_poll(mc_pool* pool) {
   for (size_t skipped = 0, count = STAMPS_PER_POLL; count == STAMPS_PER_POLL; skipped += count) {
     mc_stamp stamps[STAMPS_PER_POLL];
     mc_lock(&pool->lock);
-    if (skipped == 0) promoted = mc_pool_promote(pool);
+    if (skipped == 0) mc_pool_promote(pool);
     const mc_lane* lane = mc_next_lane(&pool->heap, &pool->heap.shared);
     for (size_t i = 0; i < skipped && lane != NULL; ++i) lane = mc_next_lane(&pool->heap, lane);
     for (count = 0; count < STAMPS_PER_POLL && lane != NULL;
@@ -63,13 +60,12 @@ bool mc_pool_poll(mc_pool* pool) {
           (mc_stamp){lane->timeline, mc_last_use_at(mc_list_last(&lane->last_uses))->sequence};
     }
     mc_unlock(&pool->lock);
-    if (count + skipped == 0) return promoted;
+    if (count + skipped == 0) return;
     for (size_t i = 0; i < count; ++i) mc_stamp_wait(stamps[i], 0);
   }
   mc_lock(&pool->lock);
-  promoted |= mc_pool_promote(pool);
+  mc_pool_promote(pool);
   mc_unlock(&pool->lock);
-  return promoted;
 }
 
 static bool needs_slot(const request* wanted) {
@@ -77,10 +73,13 @@ static bool needs_slot(const request* wanted) {
 }
 
 static mc_search search_for(const request* wanted) {
+  const mc_pool* pool = wanted->demand.pool;
   const bool needs_slab = needs_slot(wanted);
   return (mc_search){.timeline = wanted->timeline,
                      .size = needs_slab ? MC_SLAB_BYTES : wanted->padded,
-                     .alignment = needs_slab ? MC_SLAB_BYTES : wanted->demand.pool->unit,
+                     .alignment = needs_slab ? MC_SLAB_BYTES : pool->unit,
+                     .zone = needs_slab ? MC_ZONE_SMALL : mc_heap_zone(&pool->heap, wanted->padded),
+                     .is_for_slab = needs_slab,
                      .is_exhaustive = wanted->demand.is_last_resort};
 }
 
@@ -93,30 +92,30 @@ static megcoreStatus_t use_claim(request* wanted, mc_claim claim) {
   if (!needs_slot(wanted)) {
     address = mc_block_make_live(claim.block, size);
   } else {
-    mc_slab* slab = mc_slab_create(heap, claim.block, mc_slot_class(wanted->padded), claim.due);
-    if (slab == NULL) {
+    mc_slots* slots = mc_slab_create(heap, claim.block, mc_slot_class(wanted->padded), claim.due);
+    if (slots == NULL) {
       mc_heap_give(heap, claim.block, claim.due);
       return mc_fail_host_memory();
     }
-    address = mc_slab_take(heap, slab, size);
+    address = mc_slots_take(slots, size);
   }
   wanted->address = mc_pool_note_allocation(pool, wanted->timeline, address, size);
   return megcoreSuccess;
 }
 
-/* Takes the best safe fit in any lane if it is backed, or the best that is. */
+/* Takes the place where the block belongs if that is backed, or any place that is. */
 static bool take_from_any_lane(request* wanted, bool may_fit_loosely) {
   mc_pool* pool = wanted->demand.pool;
   mc_heap* heap = &pool->heap;
   if (pool->state != MC_POOL_AWAKE) return false;
   mc_pool_promote(pool);
-  mc_slab* slab = needs_slot(wanted)
-                      ? mc_slab_find(heap, wanted->timeline, mc_slot_class(wanted->padded))
-                      : NULL;
-  if (slab != NULL) {
+  mc_slots* slots = needs_slot(wanted)
+                        ? mc_slots_find(heap, wanted->timeline, mc_slot_class(wanted->padded))
+                        : NULL;
+  if (slots != NULL) {
     const size_t size = wanted->demand.size;
     wanted->address =
-        mc_pool_note_allocation(pool, wanted->timeline, mc_slab_take(heap, slab, size), size);
+        mc_pool_note_allocation(pool, wanted->timeline, mc_slots_take(slots, size), size);
     return true;
   }
   mc_search search = search_for(wanted);
@@ -181,8 +180,10 @@ megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_timeline* timeline, size_t si
   return megcoreSuccess;
 }
 
-static void retire(mc_retired* retired, const mc_region* region, void (*finish)(mc_retired*)) {
-  *retired = mc_region_retired(region, finish);
+static void retire(mc_retired* retired, const mc_block* block, mc_timeline* timeline,
+                   void (*finish)(mc_retired*)) {
+  *retired = mc_region_retired(block->range->region, timeline, finish);
+  retired->bytes = mc_pool_reach(block->range, block->size);
   mc_retire(retired);
 }
 
@@ -196,7 +197,7 @@ static void end_return(mc_pool* pool) {
   mc_device_release(device);
 }
 
-static void return_block(mc_retired* retired) {
+void mc_pool_return_block(mc_retired* retired) {
   mc_block* block = MC_CONTAINER(retired, mc_block, retired);
   mc_pool* pool = block->range->pool;
   mc_lock(&pool->lock);
@@ -206,12 +207,13 @@ static void return_block(mc_retired* retired) {
 
 static void return_slots(mc_retired* retired) {
   mc_slab* slab = MC_CONTAINER(retired, mc_slab, retired);
-  const mc_range* range = slab->block->range;
-  mc_pool* pool = range->pool;
+  const mc_block* block = slab->block;
+  mc_pool* pool = block->range->pool;
   mc_lock(&pool->lock);
+  mc_timeline* timeline = slab->next_retirement;
   const bool has_more = mc_slab_finish_retiring(&pool->heap, slab);
   end_return(pool);
-  if (has_more) retire(retired, range->region, return_slots);
+  if (has_more) retire(retired, block, timeline, return_slots);
 }
 
 /* Unlocks. */
@@ -237,9 +239,9 @@ megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* addre
   const mc_record record = mc_range_record(range, address, owner);
   if (record.size == 0) return refuse_free(range, address);
   mc_block* block = mc_pool_end_life(pool, timeline, address, record);
-  const bool slab_sets_out = block == NULL && mc_slab_retire(record.slab, record.index);
+  const bool slab_sets_out = block == NULL && mc_slab_retire(record.slab, record.index, timeline);
   mc_unlock(&pool->lock);
-  if (block != NULL) retire(&block->retired, range->region, return_block);
-  if (slab_sets_out) retire(&record.slab->retired, range->region, return_slots);
+  if (block != NULL) retire(&block->retired, block, timeline, mc_pool_return_block);
+  if (slab_sets_out) retire(&record.slab->retired, record.slab->block, timeline, return_slots);
   return megcoreSuccess;
 }

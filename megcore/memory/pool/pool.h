@@ -23,6 +23,7 @@ typedef struct mc_pool {
   size_t peak_live;
   uint64_t allocations;
   uint64_t frees;
+  uint64_t promotions;
 
   /* Constant while it has memory or a handle. */
   mc_device* device;
@@ -38,11 +39,15 @@ typedef struct mc_pool {
   mc_meter reserved;
   _Atomic size_t limit;
   _Atomic uint64_t backend_calls;
-  size_t traded; /* see mc_policy_budget */
-  mc_link spare; /* if `is_spare` */
+  _Atomic size_t largest_piece; /* that it has committed, or a page */
+  size_t traded;                /* bytes given back to pay for growth */
+  size_t taken_back;            /* those of them that it needed again */
+  bool is_pressed;              /* the backend has run out, so it grows by no more than it must */
+  mc_link spare;                /* if `is_spare` */
   bool is_spare;
   bool holds_ranges; /* so that nothing is shed */
 
+  _Atomic size_t leaving; /* blocks whose pages the reaper has yet to give back */
   _Atomic uint64_t failures;
   mc_retired drain;
   mc_heap heap;
@@ -57,11 +62,19 @@ megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_timeline* timeline, size_t si
 megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* address,
                              const void* owner);
 
-/* Moves what has become safe to the shared lane. False if nothing has. */
-bool mc_pool_promote(mc_pool* pool);
+/* Ends a claimed block's time away, as the `finish` of its `retired`. */
+void mc_pool_return_block(mc_retired* retired);
+
+/* The most memory that freeing `size` bytes of the range can make available. */
+static inline size_t mc_pool_reach(const mc_range* range, size_t size) {
+  return range->is_paged ? size + 2 * range->pool->largest_piece : range->region->size;
+}
+
+/* Moves what has become safe to the shared lane. */
+void mc_pool_promote(mc_pool* pool);
 
 /* Asks the backend how far the work has come, then promotes. Never waits. */
-bool mc_pool_poll(mc_pool* pool);
+void mc_pool_poll(mc_pool* pool);
 
 void mc_pool_set_state(mc_pool* pool, mc_pool_state state);
 megcoreStatus_t mc_fail_asleep(void);

@@ -7,12 +7,18 @@
 /* Larger than any segment. */
 enum { SEGMENT_PAGE_SHIFT = 60 };
 
-mc_range* mc_range_create(mc_region* region, size_t page) {
+mc_range* mc_range_create(mc_region* region, size_t page, mc_zone zone) {
   const unsigned page_shift = page != 0 ? mc_top_bit(page) : SEGMENT_PAGE_SHIFT;
-  const size_t words = (region->size >> page_shift) / 64 + 1;
-  mc_range* range = mc_alloc(sizeof *range + words * sizeof *range->backed);
+  const size_t pages = (region->size >> page_shift) + 1;
+  const size_t words = pages / 64 + 1;
+  const bool has_pieces = page != 0 && mc_device_has(region->device, megcoreLimitWholeCommits);
+  mc_range* range =
+      mc_alloc(sizeof *range + words * sizeof *range->backed + has_pieces * pages * sizeof(bool));
   if (range == NULL) return NULL;
-  range->base = range->solid_end = region->base;
+  range->base = range->solid_end = range->frontier = region->base;
+  range->zone = zone;
+  range->is_paged = page != 0;
+  range->joins_piece = has_pieces ? (bool*)(range->backed + words) : NULL;
   range->end = region->base + region->size;
   range->page_shift = page_shift;
   range->region = region;
@@ -82,9 +88,26 @@ static char* round_up_to_page(const mc_range* range, char* address) {
   return address == range->base ? address : start_of(range, page_at(range, address - 1) + 1);
 }
 
-mc_span mc_range_pages_within(const mc_range* range, mc_span span) {
+static bool joins_piece(const mc_range* range, size_t page) {
+  return range->joins_piece != NULL && range->joins_piece[page];
+}
+
+char* mc_range_piece_start(const mc_range* range, const char* address) {
+  size_t page = page_at(range, address);
+  while (joins_piece(range, page)) --page;
+  return start_of(range, page);
+}
+
+void mc_range_set_piece(mc_range* range, mc_span pages, bool is_piece) {
+  if (range->joins_piece == NULL) return;
+  const size_t first = page_at(range, pages.begin);
+  memset(range->joins_piece + first + 1, is_piece, page_at(range, pages.end) - first - 1);
+}
+
+mc_span mc_range_pieces_within(const mc_range* range, mc_span span) {
   char* begin = round_up_to_page(range, span.begin);
-  char* end = span.end == range->end ? span.end : start_of(range, page_at(range, span.end));
+  while (joins_piece(range, page_at(range, begin))) begin += (size_t)1 << range->page_shift;
+  char* end = span.end == range->end ? span.end : mc_range_piece_start(range, span.end);
   return (mc_span){begin, end > begin ? end : begin};
 }
 

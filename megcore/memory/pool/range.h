@@ -33,6 +33,11 @@ struct mc_range {
   struct mc_pool* pool;
   char* end;
   unsigned page_shift;
+  mc_zone zone;
+  bool is_paged;     /* or else it is a segment */
+  uint64_t rank;     /* ranges count as lying in the order in which they were made */
+  char* frontier;    /* no page from here on was ever backed */
+  bool* joins_piece; /* whether each page came with the one before; null if any page can go */
   mc_region* region;
   mc_block* first;
   mc_range* next;
@@ -41,7 +46,7 @@ struct mc_range {
 };
 
 /* With no page backed. `page` is 0 for a segment. Null without host memory. */
-mc_range* mc_range_create(mc_region* region, size_t page);
+mc_range* mc_range_create(mc_region* region, size_t page, mc_zone zone);
 void mc_range_destroy(mc_range* range);
 void mc_range_drop_saved(mc_range* range);
 
@@ -62,9 +67,15 @@ static inline void mc_range_list(mc_range* range, mc_block* block) {
 /* The live block that starts last at or before `address`, or null. */
 mc_block* mc_range_block_before(mc_range* range, const char* address);
 
-/* The whole pages inside a span, which may be none, and all the pages that it touches. */
-mc_span mc_range_pages_within(const mc_range* range, mc_span span);
+/* A piece is what the backend takes back at once: a page, or all that one commit took. These give
+ * the whole pieces inside a span, which may be none, and all the pages that it touches. */
+mc_span mc_range_pieces_within(const mc_range* range, mc_span span);
 mc_span mc_range_pages_around(const mc_range* range, mc_span span);
+
+/* The start of the piece that contains `address`. */
+char* mc_range_piece_start(const mc_range* range, const char* address);
+/* Notes that the pages came with one commit, or no longer count as one. */
+void mc_range_set_piece(mc_range* range, mc_span pages, bool is_piece);
 
 /* The first run within `span` that is backed, or is not. Empty if there is none. */
 mc_span mc_range_first_run(const mc_range* range, mc_span span, bool backed);

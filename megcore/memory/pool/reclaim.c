@@ -3,14 +3,16 @@
 #include <stdio.h>
 
 #include "hal/host/text.h"
+#include "megcore/memory/pool/backlog.h"
+#include "megcore/memory/pool/shed.h"
 #include "megcore/memory/region/backing.h"
 
 enum {
   /* Each round sheds twice as much as the one before, so this is enough for any device. */
   MAX_SHEDDING_ROUNDS = 48,
-  /* How long to poll several queues for whichever moves first, before waiting for just one. A
-   * queue that has run out of events can tell only those who wait. */
-  POLLING_NS = 2000000000,
+  /* How often to wait for all that is pending. Other threads may take the memory and free it again,
+   * which must not keep an allocation for ever. */
+  MAX_BACKLOGS = 4,
 };
 
 static MC_THREAD_LOCAL bool in_hook;
@@ -26,32 +28,68 @@ size_t mc_device_capacity(mc_device* device) {
   return device->account->capacity;
 }
 
-static bool can_help(const mc_demand* demand, const mc_pool* pool) {
-  return demand->is_at_pool_limit ? pool == demand->pool : pool->kind == demand->kind;
-}
-
-/* Other pools first: the one that asks is the one in use. */
-static size_t shed_any(const mc_demand* demand, size_t bytes) {
-  mc_assert_held(&demand->device->account->growth_lock);
+/* Other pools first: the one that asks is the one in use. `step` is mc_pool_shed or
+ * mc_pool_spare. */
+static size_t gather(const mc_demand* demand, size_t bytes, size_t (*step)(mc_pool*, size_t)) {
   size_t found = 0;
   for (mc_pool* pool = demand->device->account->pools; pool && found < bytes; pool = pool->next) {
-    if (pool != demand->pool && can_help(demand, pool)) found += mc_pool_shed(pool, bytes - found);
+    if (pool != demand->pool && mc_demand_can_use(demand, pool)) found += step(pool, bytes - found);
   }
-  if (demand->pool != NULL && found < bytes) found += mc_pool_shed(demand->pool, bytes - found);
+  if (demand->pool != NULL && found < bytes) found += step(demand->pool, bytes - found);
   return found;
 }
 
-static size_t over_device_limit(const mc_demand* demand, size_t bytes) {
+/* Memory that the backend is slow to take would be lost to the pools meanwhile. So this sheds
+ * nothing unless there are `needed` bytes, nor while earlier memory is held up. */
+static size_t shed_any(const mc_demand* demand, size_t needed, size_t bytes) {
+  mc_reaper_await(demand->device);
+  if (demand->device->account->releases.has_reaper && !demand->is_at_pool_limit) return 0;
+  if (gather(demand, needed, mc_pool_spare) < needed) return 0;
+  const size_t found = gather(demand, bytes, mc_pool_shed);
+  mc_reaper_await(demand->device);
+  return found;
+}
+
+static size_t over_limit(const mc_demand* demand, size_t bytes, bool of_pool) {
   const mc_account* account = demand->device->account;
+  const mc_pool* pool = demand->pool;
+  if (of_pool) return pool != NULL ? mc_excess(pool->reserved.now, bytes, pool->limit) : 0;
   if (demand->kind != MC_REGION_DEVICE) return 0;
   return mc_excess(account->reserved[MC_REGION_DEVICE].now, bytes, account->limit);
 }
 
+static megcoreStatus_t fit_one_limit(mc_demand* demand, size_t bytes, bool of_pool) {
+  const size_t excess = over_limit(demand, bytes, of_pool);
+  if (excess == 0) return megcoreSuccess;
+  demand->is_at_pool_limit = of_pool;
+  shed_any(demand, excess, excess);
+  if (over_limit(demand, bytes, of_pool) > 0) {
+    demand->is_at_limit = true;
+    return mc_fail(megcoreErrorMemoryAllocation, "%s more would pass the %s's limit",
+                   mc_format_size(bytes).text, of_pool ? "pool" : "device");
+  }
+  demand->is_at_pool_limit = false;
+  return megcoreSuccess;
+}
+
 megcoreStatus_t mc_demand_fit_limit(mc_demand* demand, size_t bytes) {
-  shed_any(demand, over_device_limit(demand, bytes));
-  if (over_device_limit(demand, bytes) == 0) return megcoreSuccess;
-  return mc_fail(megcoreErrorMemoryAllocation, "%s more would pass the device's limit",
-                 mc_format_size(bytes).text);
+  demand->is_at_limit = demand->is_at_pool_limit = false;
+  demand->wanted = bytes;
+  const megcoreStatus_t status = fit_one_limit(demand, bytes, true);
+  return status == megcoreSuccess ? fit_one_limit(demand, bytes, false) : status;
+}
+
+/* What must be given back before the demand can have `bytes` more, as far as is known. */
+static size_t shortfall(const mc_demand* demand, size_t bytes) {
+  if (demand->is_at_limit) return over_limit(demand, bytes, demand->is_at_pool_limit);
+  megcoreBackendProperties_t properties;
+  const bool is_known = demand->kind == MC_REGION_DEVICE && !demand->device->is_cpu;
+  char cause[MC_MESSAGE_SIZE];
+  snprintf(cause, sizeof cause, "%s", mc_message());
+  if (!is_known || mc_device_describe(demand->device, &properties) != megcoreSuccess)
+    properties.freeBytes = 0;
+  mc_set_message("%s", cause);
+  return mc_excess(0, bytes, properties.freeBytes);
 }
 
 /* Whether the live allocations alone leave no room, so that neither shedding nor waiting helps. */
@@ -81,105 +119,97 @@ static megcoreStatus_t check_hope(const mc_demand* demand) {
   return mc_fail(megcoreErrorMemoryAllocation, "with what is live, that passes the %s", bound);
 }
 
-static megcoreStatus_t attempt_and_shed(mc_demand* demand) {
+/* `is_final` has it shed even what seems too little. */
+static megcoreStatus_t attempt_and_shed(mc_demand* demand, bool is_last_resort, bool is_final) {
   mc_mutex* lock = &demand->device->account->growth_lock;
   mc_lock(lock);
   megcoreStatus_t status = megcoreSuccess;
   size_t bytes = demand->size;
+  demand->is_last_resort = is_last_resort;
   for (int round = 0; round < MAX_SHEDDING_ROUNDS; ++round) {
-    demand->is_at_pool_limit = false;
+    demand->is_at_limit = demand->is_at_pool_limit = false;
+    demand->wanted = 0;
     status = demand->attempt(demand);
-    if (status != megcoreErrorMemoryAllocation || shed_any(demand, bytes) == 0) break;
+    if (status != megcoreErrorMemoryAllocation || (demand->is_at_limit && !is_final)) break;
+    if (shed_any(demand, is_final ? 0 : shortfall(demand, demand->wanted), bytes) == 0) break;
     bytes = mc_min(bytes, MC_MAX_POOLED) * 2;
   }
   mc_unlock(lock);
   return status;
 }
 
-/* The freed memory that queued work still holds. */
-typedef struct {
-  size_t items;
-  size_t sources; /* lanes, and chains of releases */
-  mc_stamp stamp; /* the oldest of one lane, if there is any */
-} backlog;
-
-static backlog survey(const mc_demand* demand) {
-  const mc_release_list* releases = &demand->device->account->releases;
-  const size_t near = releases->chains[demand->kind][false].length;
-  const size_t far = releases->chains[demand->kind][true].length;
-  const size_t under_way = releases->in_progress;
-  backlog found = {.items = near + far + under_way,
-                   .sources = (size_t)(near > 0) + (far > 0) + (under_way > 0)};
-  for (mc_pool* pool = demand->device->account->pools; pool != NULL; pool = pool->next) {
-    if (!can_help(demand, pool)) continue;
-    mc_lock(&pool->lock);
-    found.items += pool->heap.last_uses;
-    for (const mc_lane* lane = &pool->heap.shared; (lane = mc_next_lane(&pool->heap, lane));) {
-      found.stamp = mc_last_use_stamp(mc_last_use_at(lane->last_uses.first));
-      ++found.sources;
-    }
-    mc_unlock(&pool->lock);
-  }
-  return found;
-}
-
-static bool poll_all(const mc_demand* demand, uint64_t releases_seen) {
-  mc_releases_collect(demand->device);
-  bool moved = demand->device->account->releases.finished != releases_seen;
-  for (mc_pool* pool = demand->device->account->pools; pool != NULL; pool = pool->next) {
-    if (can_help(demand, pool)) moved |= mc_pool_poll(pool);
-  }
-  return moved;
-}
-
-/* Waits until some of the backlog has become free. False if there is none. One queue may be held up
- * for good while another has what is needed, so with several it polls. */
-static bool await_backlog(const mc_demand* demand, uint64_t releases_seen) {
-  mc_run_deferred();
-  const int64_t deadline = mc_now() + POLLING_NS;
-  for (int64_t nap = 0; !poll_all(demand, releases_seen); mc_nap(&nap, deadline)) {
-    const backlog found = survey(demand);
-    if (mc_device_is_unusable(demand->device)) return false;
-    if (found.sources == 0) return demand->device->account->releases.finished != releases_seen;
-    if (found.sources > 1 && mc_now() < deadline) continue;
-    if (found.stamp.timeline != NULL) return mc_stamp_wait(found.stamp, MC_FOREVER);
-    return mc_releases_await(demand->device, demand->kind, releases_seen);
-  }
-  return true;
-}
-
-/* Another thread may have taken in the last of the backlog before we looked. */
-static bool has_spare(const mc_demand* demand) {
+/* After a failure, whether `reach` more bytes may make the difference. */
+static bool may_suffice(const mc_demand* demand, size_t reach) {
+  if (reach == 0 || check_hope(demand) != megcoreSuccess) return false;
+  /* The block may begin and end in pieces that others keep. */
+  if (demand->pool != NULL) reach += 2 * demand->pool->largest_piece;
+  const size_t lacking = shortfall(demand, demand->size);
+  if (lacking <= reach) return true;
   mc_lock(&demand->device->account->growth_lock);
-  const size_t found = shed_any(demand, demand->size);
+  const size_t spare = gather(demand, lacking - reach, mc_pool_spare);
   mc_unlock(&demand->device->account->growth_lock);
-  return found > 0;
+  return spare >= lacking - reach;
+}
+
+/* Attempts it again whenever anything has moved, until the work that now holds freed memory has
+ * finished. It polls, since one queue may be held up for good while another has what is needed.
+ * Returns whether it is worth waiting for what has been freed since. */
+static bool attempt_during_backlog(mc_demand* demand, megcoreStatus_t* status) {
+  mc_stamps work = {0};
+  size_t reach = mc_backlog_survey(demand, &work);
+  const int64_t since = mc_now();
+  int64_t nap = 0;
+  bool has_hope = true;
+  for (bool is_pending = reach > 0; is_pending && has_hope;) {
+    const uint64_t seen = mc_backlog_progress(demand, &work);
+    *status = attempt_and_shed(demand, false, false);
+    if (*status == megcoreErrorMemoryAllocation) *status = attempt_and_shed(demand, true, false);
+    has_hope = *status == megcoreErrorMemoryAllocation && may_suffice(demand, reach);
+    for (bool has_moved = false; has_hope && is_pending && !has_moved;) {
+      mc_nap(&nap, MC_FOREVER);
+      is_pending = mc_backlog_poll(demand, &work, since);
+      has_moved = mc_backlog_progress(demand, &work) != seen;
+      has_hope = !mc_device_is_unusable(demand->device);
+    }
+    if (has_hope && is_pending) reach = mc_backlog_survey(demand, NULL);
+  }
+  mc_free(work.items);
+  return has_hope && reach > 0;
+}
+
+/* A pool can still find a place. For the backend's own memory, only what is given back helps. */
+static megcoreStatus_t attempt_finally(mc_demand* demand, uint64_t releases_seen) {
+  mc_account* account = demand->device->account;
+  if (mc_device_is_unusable(demand->device)) return mc_fail_unusable(demand->device->unusable);
+  mc_lock(&account->growth_lock);
+  const bool may_differ = demand->pool != NULL || shed_any(demand, 0, demand->size) > 0 ||
+                          account->releases.finished != releases_seen;
+  mc_unlock(&account->growth_lock);
+  if (!may_differ) return megcoreErrorMemoryAllocation;
+  const megcoreStatus_t status = attempt_and_shed(demand, false, true);
+  return status == megcoreErrorMemoryAllocation && demand->pool != NULL
+             ? attempt_and_shed(demand, true, true)
+             : status;
 }
 
 static megcoreStatus_t attempt_patiently(mc_demand* demand) {
-  demand->is_last_resort = false;
-  /* Bounded by what is pending now, so that other threads' frees cannot keep us here for ever. */
-  for (size_t waits = 0, most = 1; waits < most; ++waits) {
-    const uint64_t releases_seen = demand->device->account->releases.finished;
+  uint64_t releases_seen = 0;
+  bool has_hope = true;
+  for (int round = 0; round < MAX_BACKLOGS && has_hope; ++round) {
+    releases_seen = demand->device->account->releases.finished;
     megcoreStatus_t status = check_hope(demand);
     if (status != megcoreSuccess) return status;
-    status = attempt_and_shed(demand);
+    status = attempt_and_shed(demand, false, false);
     if (status != megcoreErrorMemoryAllocation) return status;
     if (demand->kind == MC_REGION_DEVICE && demand->size > mc_device_capacity(demand->device)) {
       return status;
     }
-    if (waits == 0) {
-      const bool has_dropped = mc_staging_trim(demand->device);
-      most += 2 * survey(demand).items + 2;
-      if (has_dropped) continue;
-    }
-    if (await_backlog(demand, releases_seen)) continue;
-    if (demand->pool == NULL && !has_spare(demand)) return status;
-    break;
+    if (round == 0 && mc_staging_trim(demand->device)) continue;
+    mc_run_deferred();
+    has_hope = attempt_during_backlog(demand, &status);
+    if (status != megcoreErrorMemoryAllocation) return status;
   }
-  if (mc_device_is_unusable(demand->device)) return mc_fail_unusable(demand->device->unusable);
-  demand->is_last_resort = true;
-  return attempt_and_shed(demand);
+  return attempt_finally(demand, releases_seen);
 }
 
 static bool ask_hook(const mc_demand* demand) {

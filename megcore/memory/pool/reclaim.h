@@ -14,40 +14,23 @@ typedef struct mc_demand {
   megcoreStatus_t (*attempt)(struct mc_demand* demand);
 
   bool is_last_resort;   /* tells `attempt` to spare no time, and to take no more than it must */
+  size_t wanted;         /* tells us how many bytes it could not get */
+  bool is_at_limit;      /* tells us that the backend was not asked */
   bool is_at_pool_limit; /* tells us that other pools cannot help */
 } mc_demand;
+
+/* Whether the pool's unused memory is of any help. */
+static inline bool mc_demand_can_use(const mc_demand* demand, const mc_pool* pool) {
+  return demand->is_at_pool_limit ? pool == demand->pool : pool->kind == demand->kind;
+}
 
 /* Attempts it until it succeeds or fails for good. In between: gives unused memory of any pool
  * back, waits for memory that queued work still holds, and calls the user's hook. Hold no lock. */
 megcoreStatus_t mc_demand_meet(mc_demand* demand);
 
-/* For `attempt`: sheds until `bytes` more fit the device's limit, or fails. */
+/* For `attempt`: sheds until `bytes` more fit the limits. If that cannot be, it sheds nothing and
+ * fails. */
 megcoreStatus_t mc_demand_fit_limit(mc_demand* demand, size_t bytes);
 
 /* The device's memory in all, or SIZE_MAX if the backend does not tell. */
 size_t mc_device_capacity(mc_device* device);
-
-/* A pool's dealings with the backend: getting memory, within the limits, and giving it back. */
-
-typedef struct {
-  mc_block* block;
-  mc_due due; /* with which to give it back unused */
-} mc_claim;
-
-/* The block is null without host memory. */
-mc_claim mc_claim_fit(mc_heap* heap, mc_fit fit, size_t size);
-
-/* One try at claiming a block for the demand's pool, and backing it. */
-megcoreStatus_t mc_pool_grow(mc_demand* demand, const mc_search* search, mc_claim* claim);
-
-/* Backs the pages that the span touches, all or none. No free block lies within it. */
-megcoreStatus_t mc_pool_back(mc_demand* demand, mc_range* range, mc_span span);
-
-/* Releases backed pages, whatever is in them. */
-void mc_pool_unback(mc_range* range, mc_span pages);
-
-/* Gives back at least `bytes` of safe, free memory, if there is that much. Returns the amount. */
-size_t mc_pool_shed(mc_pool* pool, size_t bytes);
-
-/* Gives back the addresses of reservations that hold nothing, and the records of an empty pool. */
-void mc_pool_shed_addresses(mc_pool* pool);

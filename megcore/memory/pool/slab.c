@@ -5,12 +5,13 @@ static size_t size_of_class(unsigned slot_class) {
   return (size_t)(slot_class - (shift << 4) + 1) << shift << MC_UNIT_SHIFT;
 }
 
-static void enlist(mc_slab* slab) {
-  mc_list_prepend(&slab->last_use.lane->slabs[slab->slot_class], &slab->link);
+static void enlist(mc_slots* slots) {
+  mc_list_prepend(&slots->last_use.lane->slots[slots->slab->slot_class], &slots->link);
 }
 
-static void delist(const mc_slab* slab) {
-  mc_list_remove(&slab->last_use.lane->slabs[slab->slot_class], &slab->link);
+static void delist(const mc_slots* slots) {
+  if (slots->first == MC_NO_SLOT) return;
+  mc_list_remove(&slots->last_use.lane->slots[slots->slab->slot_class], &slots->link);
 }
 
 static void push(mc_slab* slab, uint16_t* list, size_t index) {
@@ -28,40 +29,76 @@ static mc_cell* cell_of(const mc_block* block) {
   return &block->range->cells[mc_range_cell_at(block->range, block->address)];
 }
 
-mc_slab* mc_slab_create(mc_heap* heap, mc_block* block, unsigned slot_class, mc_due due) {
+mc_slots* mc_slab_slots_later(mc_heap* heap, mc_slab* slab, mc_due due) {
+  mc_slots* slots = slab->safe.next;
+  while (slots != NULL && slots->last_use.lane != due.lane) slots = slots->next;
+  if (slots != NULL) {
+    if (slots->last_use.sequence >= due.sequence) return slots;
+    mc_last_use_clear(heap, &slots->last_use);
+  } else {
+    slots = MC_CONTAINER(mc_list_pop(&heap->spare_slots), mc_slots, link);
+    if (slots == NULL && (slots = mc_store_take(&heap->store, sizeof *slots)) == NULL) return NULL;
+    *slots = (mc_slots){slab->safe.next, {.is_of_slots = true}, .slab = slab, .first = MC_NO_SLOT};
+    slab->safe.next = slots;
+  }
+  mc_last_use_set(heap, &slots->last_use, due);
+  return slots;
+}
+
+/* Takes a queue's slots out of their lane and their slab, and returns their list. */
+static uint16_t drop(mc_heap* heap, mc_slots* slots) {
+  mc_slots* before = &slots->slab->safe;
+  while (before->next != slots) before = before->next;
+  before->next = slots->next;
+  delist(slots);
+  mc_last_use_clear(heap, &slots->last_use);
+  mc_list_prepend(&heap->spare_slots, &slots->link);
+  return slots->first;
+}
+
+mc_slots* mc_slab_create(mc_heap* heap, mc_block* block, unsigned slot_class, mc_due due) {
   const size_t slot_size = size_of_class(slot_class);
   const size_t count = MC_SLAB_BYTES / slot_size;
-  mc_slab* slab = MC_CONTAINER(mc_list_pop(&heap->spare_slabs[slot_class]), mc_slab, link);
+  mc_list* spares = &heap->spare_slabs[slot_class];
+  mc_slab* slab = MC_CONTAINER(mc_list_pop(spares), mc_slab, safe.link);
   if (slab == NULL) slab = mc_store_take(&heap->store, sizeof *slab + count * sizeof *slab->slots);
   if (slab == NULL) return NULL;
-  slab->identities = NULL;
-  slab->taken = 0;
-  slab->block = block;
-  slab->address = block->address;
-  slab->slot_size = (uint16_t)slot_size;
-  slab->slot_class = (uint16_t)slot_class;
-  slab->count = (uint16_t)count;
-  slab->free = slab->guests = slab->retiring = slab->to_retire = MC_NO_SLOT;
-  for (size_t index = count; index-- > 0;) push(slab, &slab->free, index);
-  slab->guests_last_use = (mc_last_use){.lane = &heap->shared, .holder = MC_USE_OF_GUESTS};
-  slab->last_use.holder = MC_USE_OF_SLAB;
-  mc_last_use_set(heap, &slab->last_use, due);
-  enlist(slab);
+  *slab = (mc_slab){.block = block,
+                    .safe = {.last_use.lane = &heap->shared, .slab = slab, .first = MC_NO_SLOT},
+                    .address = block->address,
+                    .slot_size = (uint16_t)slot_size,
+                    .slot_class = (uint16_t)slot_class,
+                    .count = (uint16_t)count,
+                    .retiring = MC_NO_SLOT,
+                    .to_retire = MC_NO_SLOT};
+  mc_slots* slots = mc_slab_slots_due(heap, slab, due);
+  if (slots == NULL) {
+    mc_list_prepend(spares, &slab->safe.link);
+    return NULL;
+  }
+  for (size_t index = count; index-- > 0;) push(slab, &slots->first, index);
+  enlist(slots);
   block->state = MC_BLOCK_SLAB;
   *cell_of(block) = (mc_cell){
       slab, .slots = {(uint32_t)(UINT32_MAX / slot_size + 1), slab->slot_size, slab->count}};
-  return slab;
+  return slots;
 }
 
+/* A block has one last use, so a slab that two queues hold stays until one has let go. */
 static void dissolve_if_empty(mc_heap* heap, mc_slab* slab) {
   if (slab == NULL || slab->taken > 0) return;
-  const mc_due due = mc_last_use_due(&slab->last_use);
-  delist(slab);
-  mc_last_use_clear(heap, &slab->last_use);
+  mc_due due = mc_due_now(heap);
+  for (const mc_slots* each = slab->safe.next; each != NULL; each = each->next) {
+    if (each->first == MC_NO_SLOT || mc_last_use_spares(&each->last_use, NULL)) continue;
+    if (due.lane != &heap->shared) return;
+    due = mc_last_use_due(&each->last_use);
+  }
+  while (slab->safe.next != NULL) drop(heap, slab->safe.next);
+  delist(&slab->safe);
   *cell_of(slab->block) = (mc_cell){0};
   mc_heap_give(heap, slab->block, due);
   mc_free(slab->identities);
-  mc_list_prepend(&heap->spare_slabs[slab->slot_class], &slab->link);
+  mc_list_prepend(&heap->spare_slabs[slab->slot_class], &slab->safe.link);
 }
 
 void mc_slabs_dissolve_empty(mc_heap* heap) {
@@ -71,99 +108,62 @@ void mc_slabs_dissolve_empty(mc_heap* heap) {
   }
 }
 
-mc_slab* mc_slab_find(mc_heap* heap, mc_timeline* timeline, unsigned slot_class) {
-  for (const mc_lane* lane = &heap->shared; lane != NULL; lane = mc_next_lane(heap, lane)) {
-    mc_slab* slab = MC_CONTAINER(lane->slabs[slot_class].first, mc_slab, link);
-    if (slab != NULL && mc_last_use_spares(&slab->last_use, timeline)) return slab;
-  }
-  return NULL;
+static mc_slots* safe_slots(const mc_lane* lane, mc_timeline* timeline, unsigned slot_class) {
+  mc_slots* slots = mc_lane_slots(lane, slot_class);
+  return slots != NULL && mc_last_use_spares(&slots->last_use, timeline) ? slots : NULL;
 }
 
-char* mc_slab_take(mc_heap* heap, mc_slab* slab, size_t requested) {
-  const size_t index = pop(slab, &slab->free);
-  slab->slots[index] = (uint16_t)requested;
-  if (++slab->taken == slab->count) {
-    delist(slab);
-    mc_last_use_clear(heap, &slab->last_use);
+mc_slots* mc_slots_passed_on(mc_heap* heap, mc_timeline* timeline, unsigned slot_class) {
+  return safe_slots(mc_next_lane(heap, &heap->shared), timeline, slot_class);
+}
+
+mc_slots* mc_slots_find(mc_heap* heap, mc_timeline* timeline, unsigned slot_class) {
+  mc_slots* slots = NULL;
+  for (const mc_lane* lane = &heap->shared; lane && !slots; lane = mc_next_lane(heap, lane)) {
+    slots = safe_slots(lane, timeline, slot_class);
   }
-  return mc_slab_slot(slab, index);
+  return slots;
 }
 
 /* One empty slab of each class is kept, so that a lone allocation in a loop does not make one each
  * time. */
-static inline void put_back(mc_heap* heap, mc_slab* slab, size_t index) {
-  if (slab->free == MC_NO_SLOT) enlist(slab);
-  push(slab, &slab->free, index);
+static inline void keep_if_empty(mc_heap* heap, mc_slab* slab) {
   mc_slab** kept = &heap->empty_slabs[slab->slot_class];
-  if (--slab->taken > 0 || *kept == slab) return;
+  if (slab->taken > 0 || *kept == slab) return;
   dissolve_if_empty(heap, *kept);
   *kept = slab;
 }
 
-static bool can_cover(const mc_last_use* last_use, mc_due due) {
-  return last_use->lane == due.lane || mc_last_use_spares(last_use, NULL);
+static inline void add(mc_slots* slots, size_t index) {
+  if (slots->first == MC_NO_SLOT) enlist(slots);
+  push(slots->slab, &slots->first, index);
 }
 
-static bool is_covered(const mc_last_use* last_use, mc_due due) {
-  return last_use->lane == due.lane && last_use->sequence >= due.sequence;
+void mc_slots_give(mc_heap* heap, mc_slots* slots, size_t index) {
+  add(slots, index);
+  --slots->slab->taken;
+  keep_if_empty(heap, slots->slab);
 }
 
-static void cover(mc_heap* heap, mc_last_use* last_use, mc_due due) {
-  if (is_covered(last_use, due)) return;
-  mc_last_use_clear(heap, last_use);
-  mc_last_use_set(heap, last_use, due);
+void mc_slots_share(mc_heap* heap, mc_slots* slots) {
+  mc_slab* slab = slots->slab;
+  for (uint16_t list = drop(heap, slots); list != MC_NO_SLOT;) add(&slab->safe, pop(slab, &list));
+  keep_if_empty(heap, slab);
 }
 
-bool mc_slab_accepts(const mc_slab* slab, mc_due due) {
-  return can_cover(&slab->last_use, due) || can_cover(&slab->guests_last_use, due);
-}
-
-MC_OUT_OF_LINE void give_in_use(mc_heap* heap, mc_slab* slab, size_t index, mc_due due) {
-  if (can_cover(&slab->last_use, due)) {
-    const bool moves = slab->free != MC_NO_SLOT && slab->last_use.lane != due.lane;
-    if (moves) delist(slab);
-    cover(heap, &slab->last_use, due);
-    if (moves) enlist(slab);
-    put_back(heap, slab, index);
-  } else {
-    cover(heap, &slab->guests_last_use, due);
-    push(slab, &slab->guests, index);
+bool mc_slab_retire(mc_slab* slab, size_t index, mc_timeline* timeline) {
+  if (slab->retiring == MC_NO_SLOT) {
+    push(slab, &slab->retiring, index);
+    return true;
   }
-}
-
-void mc_slab_give(mc_heap* heap, mc_slab* slab, size_t index, mc_due due) {
-  if (due.lane == &heap->shared || is_covered(&slab->last_use, due)) {
-    put_back(heap, slab, index);
-  } else {
-    give_in_use(heap, slab, index, due);
-  }
-}
-
-static void put_all_back(mc_heap* heap, mc_slab* slab, uint16_t* list) {
-  while (*list != MC_NO_SLOT) put_back(heap, slab, pop(slab, list));
-}
-
-void mc_slab_share(mc_heap* heap, mc_last_use* last_use) {
-  if (last_use->holder == MC_USE_OF_GUESTS) {
-    mc_slab* slab = MC_CONTAINER(last_use, mc_slab, guests_last_use);
-    mc_last_use_clear(heap, last_use);
-    put_all_back(heap, slab, &slab->guests);
-  } else {
-    mc_slab* slab = MC_CONTAINER(last_use, mc_slab, last_use);
-    delist(slab);
-    mc_last_use_clear(heap, last_use);
-    enlist(slab);
-  }
-}
-
-bool mc_slab_retire(mc_slab* slab, size_t index) {
-  const bool is_first = slab->retiring == MC_NO_SLOT;
-  push(slab, is_first ? &slab->retiring : &slab->to_retire, index);
-  return is_first;
+  const bool agrees = slab->to_retire == MC_NO_SLOT || slab->next_retirement == timeline;
+  slab->next_retirement = agrees ? timeline : NULL;
+  push(slab, &slab->to_retire, index);
+  return false;
 }
 
 bool mc_slab_finish_retiring(mc_heap* heap, mc_slab* slab) {
-  put_all_back(heap, slab, &slab->retiring);
+  while (slab->retiring != MC_NO_SLOT) mc_slots_give(heap, &slab->safe, pop(slab, &slab->retiring));
   slab->retiring = slab->to_retire;
   slab->to_retire = MC_NO_SLOT;
   return slab->retiring != MC_NO_SLOT;

@@ -99,7 +99,9 @@ static inline void mc_note_free(mc_device* device, mc_allocation allocation) {
     mc_live_change(&account->live[allocation.kind],
                    allocation.pool == account->default_pools[allocation.kind], -allocation.size);
   }
-  MC_OBSERVE(free(device, allocation.timeline, allocation.kind, allocation.address));
+  /* A host function runs at no known point of the queue. */
+  MC_OBSERVE(free(device, mc_thread.in_host_function == 0 ? allocation.timeline : NULL,
+                  allocation.kind, allocation.address));
 }
 
 /* By how much `added` more bytes would pass a limit, of which 0 is none. */

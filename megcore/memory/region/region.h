@@ -6,14 +6,20 @@
 
 struct mc_device;
 struct mc_range;
+struct mc_timeline;
 
 /* Freed memory on its way back, once no queued work can reach it. See release.h. */
 typedef struct mc_retired {
   struct mc_device* device;
   void (*finish)(struct mc_retired* retired);
+  struct mc_timeline* timeline; /* the queue that it waits for; null for all that could reach it */
+  size_t bytes;                 /* the most that it may make available */
   mc_region_kind kind;
   bool used_elsewhere;
-  mc_deferred deferred;
+  union {
+    mc_deferred deferred;
+    mc_link link; /* in the reaper's list */
+  };
 } mc_retired;
 
 struct mc_region;
@@ -27,7 +33,7 @@ typedef struct {
   megcoreStatus_t (*check)(const struct mc_region* region, const char* address, size_t size,
                            bool writes, const char* argument);
   /* Takes the place of counting the free, once the region has left the index. */
-  void (*forget)(struct mc_region* region);
+  void (*forget)(struct mc_region* region, struct mc_timeline* timeline);
   void (*destroy)(struct mc_region* region);
 } mc_region_ops;
 
@@ -47,16 +53,25 @@ typedef struct mc_region {
   bool is_managed;             /* the host can address it too */
   const mc_region_ops* ops;    /* null for plain memory */
   megcoreMemoryOptions_t options;
-  size_t charged;            /* to the device's reserved bytes */
+  _Atomic size_t charged;    /* to the device's reserved bytes */
   struct mc_range* range;    /* of the pool that cuts it up; null if it is one allocation */
   _Atomic uint64_t identity; /* see mc_memory_identity */
   mc_retired retired;
   mc_link link; /* in a list of the releasing code, or among the spare records */
 } mc_region;
 
+/* What drivers round an allocation up to. */
+enum { MC_VENDOR_UNIT = 2 << 20 };
+
 /* For the region, or a piece of it. */
-static inline mc_retired mc_region_retired(const mc_region* region, void (*finish)(mc_retired*)) {
-  return (mc_retired){region->device, finish, region->kind, region->used_elsewhere, {0}};
+static inline mc_retired mc_region_retired(const mc_region* region, struct mc_timeline* timeline,
+                                           void (*finish)(mc_retired*)) {
+  return (mc_retired){.device = region->device,
+                      .finish = finish,
+                      .timeline = timeline,
+                      .bytes = region->size + MC_VENDOR_UNIT,
+                      .kind = region->kind,
+                      .used_elsewhere = region->used_elsewhere};
 }
 
 /* Every region in an index has such a record, which is never freed, so that a search needs no lock.

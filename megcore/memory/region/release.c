@@ -2,20 +2,18 @@
 
 #include "megcore/memory/region/backing.h"
 
-/* An idle device frees well within this, so there the memory is back when megcoreFree returns. */
-enum { REAPER_GRACE_NS = 2000000 };
-
-/* The work that memory waits for. */
-typedef struct {
-  mc_stamp* stamps;
-  size_t count;
-  bool out_of_memory;
-} survey;
+/* Entries that wait for the same queues, oldest first, so later ones wait for at least as much. */
+typedef struct mc_release_chain {
+  struct mc_release_chain* next;
+  mc_list entries;
+  _Atomic size_t length;
+  size_t bytes;
+} chain;
 
 typedef struct {
   mc_link link;
   mc_retired* retired;
-  survey work;
+  mc_stamps work;
 } pending_release;
 
 static _Atomic(mc_link*) abandoned;
@@ -31,88 +29,74 @@ static void visit_users(const mc_retired* retired, void (*visit)(mc_timeline*, v
   }
 }
 
-static void stamp_if_busy(mc_timeline* timeline, void* context) {
-  survey* found = context;
-  const mc_stamp stamp = mc_timeline_stamp(timeline);
-  if (mc_stamp_reached(stamp)) return;
-  if ((found->count & (found->count - 1)) == 0) {
-    const size_t used = found->count * sizeof stamp;
-    mc_stamp* grown = mc_grow(found->stamps, used, mc_max(2 * used, sizeof stamp));
-    found->out_of_memory |= grown == NULL;
-    if (grown == NULL) return;
-    found->stamps = grown;
-  }
-  found->stamps[found->count++] = stamp;
+static void stamp_if_busy(mc_timeline* timeline, void* work) {
+  mc_stamps_add(work, mc_timeline_stamp(timeline));
 }
 
-static void give_back_now(mc_region* region) {
-  mc_device* device = region->device;
-  if (!mc_device_is_unusable(device)) mc_backing_destroy(region);
-  mc_device_release(device);
-  ++device->account->releases.finished;
-  --device->account->releases.in_progress;
-}
-
-static void* reap(void* argument) {
-  mc_release_list* list = argument;
-  for (;;) {
-    mc_lock(&list->lock);
-    mc_region* region = MC_CONTAINER(mc_list_pop(&list->to_reap), mc_region, link);
-    list->has_reaper = region != NULL;
-    mc_unlock(&list->lock);
-    if (region == NULL) return NULL;
-    give_back_now(region);
-  }
-}
-
-/* For a backend whose free may wait for other work. The thread lasts as long as it has work. */
-static void hand_to_reaper(mc_region* region) {
-  mc_release_list* list = &region->device->account->releases;
-  mc_lock(&list->lock);
-  mc_list_prepend(&list->to_reap, &region->link);
-  const bool has_reaper = list->has_reaper;
-  list->has_reaper = true;
-  mc_unlock(&list->lock);
-  if (has_reaper) return;
-  if (mc_spawn("megcore-free", reap, list, NULL) != megcoreSuccess) {
-    reap(list);
-    return;
-  }
-
-  const int64_t deadline = mc_now() + REAPER_GRACE_NS;
-  for (int64_t nap = 0; list->has_reaper && mc_now() < deadline;) mc_nap(&nap, deadline);
-}
-
-void mc_release_now(mc_region* region) {
-  ++region->device->account->releases.in_progress;
-  if (mc_device_has(region->device, megcoreLimitBlockingFree)) {
-    hand_to_reaper(region);
-  } else {
-    give_back_now(region);
-  }
-}
-
-/* Counted as in progress by the caller. */
-static void finish(mc_retired* retired) {
+void mc_retired_finish(mc_retired* retired) {
   mc_release_list* list = &retired->device->account->releases;
   retired->finish(retired);
   ++list->finished;
   --list->in_progress;
 }
 
-static bool postpone(mc_retired* retired, survey work) {
+static pending_release* pending_at(const mc_link* link) {
+  return MC_CONTAINER(link, pending_release, link);
+}
+
+static bool wait_alike(const mc_retired* a, const mc_retired* b) {
+  return a->timeline == b->timeline && a->kind == b->kind && a->used_elsewhere == b->used_elsewhere;
+}
+
+/* Null without host memory. */
+static chain* chain_for(mc_release_list* list, const mc_retired* retired) {
+  mc_assert_held(&list->lock);
+  chain* found = NULL;
+  for (chain* each = list->chains; each != NULL; each = each->next) {
+    if (each->length == 0) {
+      found = each;
+    } else if (wait_alike(pending_at(each->entries.first)->retired, retired)) {
+      return each;
+    }
+  }
+  if (found == NULL && (found = mc_alloc(sizeof *found)) != NULL) {
+    found->next = list->chains;
+    list->chains = found;
+  }
+  return found;
+}
+
+static bool postpone(mc_retired* retired, mc_stamps work) {
   pending_release* added = mc_alloc(sizeof *added);
   if (added == NULL) return false;
   *added = (pending_release){.retired = retired, .work = work};
-  for (size_t i = 0; i < work.count; ++i) mc_stamp_pin(work.stamps[i]);
+  for (size_t i = 0; i < work.count; ++i) mc_stamp_pin(work.items[i]);
   mc_release_list* list = &retired->device->account->releases;
-  mc_release_chain* chain = &list->chains[retired->kind][retired->used_elsewhere];
   mc_lock(&list->lock);
-  mc_list_append(&chain->entries, &added->link);
-  ++chain->length;
-  ++list->waiting;
+  chain* joined = chain_for(list, retired);
+  if (joined != NULL) {
+    mc_list_append(&joined->entries, &added->link);
+    joined->bytes += retired->bytes;
+    ++joined->length;
+    ++list->waiting;
+  }
   mc_unlock(&list->lock);
-  return true;
+  if (joined == NULL) mc_free(added);
+  return joined != NULL;
+}
+
+size_t mc_releases_survey(mc_device* device, mc_region_kind kind, mc_stamps* work) {
+  mc_release_list* list = &device->account->releases;
+  size_t bytes = 0;
+  mc_lock(&list->lock);
+  for (const chain* each = list->chains; each != NULL; each = each->next) {
+    const pending_release* last = pending_at(mc_list_last(&each->entries));
+    if (last == NULL || last->retired->kind != kind) continue;
+    bytes += each->bytes;
+    for (size_t i = 0; i < last->work.count; ++i) mc_stamps_add(work, last->work.items[i]);
+  }
+  mc_unlock(&list->lock);
+  return bytes;
 }
 
 static void retire_later(void* retired) {
@@ -126,13 +110,17 @@ void mc_retire(mc_retired* retired) {
     mc_defer(&retired->deferred, retire_later, retired);
     return;
   }
-  survey found = {0};
-  visit_users(retired, stamp_if_busy, &found);
-  if (found.stamps == NULL && !found.out_of_memory) {
+  mc_stamps work = {0};
+  if (retired->timeline != NULL) {
+    stamp_if_busy(retired->timeline, &work);
+  } else {
+    visit_users(retired, stamp_if_busy, &work);
+  }
+  if (work.count == 0 && !work.is_incomplete) {
     ++device->account->releases.in_progress;
-    finish(retired);
-  } else if (found.out_of_memory || !postpone(retired, found)) {
-    mc_free(found.stamps);
+    mc_retired_finish(retired);
+  } else if (work.is_incomplete || !postpone(retired, work)) {
+    mc_free(work.items);
     mc_defer(&retired->deferred, retire_later, retired);
   }
   mc_releases_collect(device);
@@ -142,13 +130,13 @@ static void finish_region(mc_retired* retired) {
   mc_release_now(MC_CONTAINER(retired, mc_region, retired));
 }
 
-void mc_release(mc_region* region) {
+void mc_release(mc_region* region, mc_timeline* timeline) {
   if (mc_device_is_unusable(region->device)) {
     /* Kept, since a thread that is still running at exit may be using it. */
     region->link.next = atomic_exchange(&abandoned, &region->link);
     return;
   }
-  region->retired = mc_region_retired(region, finish_region);
+  region->retired = mc_region_retired(region, timeline, finish_region);
   mc_retire(&region->retired);
 }
 
@@ -171,48 +159,48 @@ static void wait_for_each_queue(const mc_retired* retired) {
 
 void mc_releases_wait_for_work(mc_device* device, bool used_elsewhere) {
   const mc_retired memory = {.device = device, .used_elsewhere = used_elsewhere};
-  survey found = {0};
-  visit_users(&memory, stamp_if_busy, &found);
-  for (size_t i = 0; i < found.count; ++i) mc_stamp_wait(found.stamps[i], MC_FOREVER);
-  mc_free(found.stamps);
-  if (found.out_of_memory) wait_for_each_queue(&memory);
+  mc_stamps work = {0};
+  visit_users(&memory, stamp_if_busy, &work);
+  for (size_t i = 0; i < work.count; ++i) mc_stamp_wait(work.items[i], MC_FOREVER);
+  mc_free(work.items);
+  if (work.is_incomplete) wait_for_each_queue(&memory);
   mc_run_deferred();
   mc_releases_collect(device);
 }
 
-/* Finishes the oldest if it is safe by the deadline. */
-static bool collect_first(mc_release_list* list, mc_release_chain* chain, int64_t deadline) {
+/* Finishes the oldest if it is safe. */
+static bool collect_first(mc_release_list* list, chain* from) {
   for (;;) {
     mc_lock(&list->lock);
-    pending_release* first = MC_CONTAINER(chain->entries.first, pending_release, link);
+    pending_release* first = pending_at(from->entries.first);
     mc_stamp awaited = {0};
     for (; first != NULL && first->work.count > 0; --first->work.count, awaited.timeline = NULL) {
-      awaited = first->work.stamps[first->work.count - 1];
+      awaited = first->work.items[first->work.count - 1];
       if (!mc_stamp_reached(awaited)) break;
     }
     if (first != NULL && awaited.timeline == NULL) {
-      mc_list_pop(&chain->entries);
+      mc_list_pop(&from->entries);
+      from->bytes -= first->retired->bytes;
       ++list->in_progress;
-      --chain->length;
+      --from->length;
       --list->waiting;
     }
     mc_unlock(&list->lock);
     if (first == NULL) return false;
     if (awaited.timeline == NULL) {
-      finish(first->retired);
-      mc_free(first->work.stamps);
+      mc_retired_finish(first->retired);
+      mc_free(first->work.items);
       mc_free(first);
       return true;
     }
-    if (!mc_stamp_wait(awaited, deadline)) return false;
+    if (!mc_stamp_wait(awaited, 0)) return false;
   }
 }
 
 void mc_releases_collect_waiting(mc_device* device) {
   mc_release_list* list = &device->account->releases;
-  for (size_t i = 0; i < 4; ++i) {
-    mc_release_chain* chain = &list->chains[i / 2][i % 2];
-    while (chain->length > 0 && !mc_device_is_unusable(device) && collect_first(list, chain, 0)) {
+  for (chain* each = list->chains; each != NULL; each = each->next) {
+    while (each->length > 0 && !mc_device_is_unusable(device) && collect_first(list, each)) {
     }
   }
 }
@@ -229,14 +217,17 @@ void mc_releases_collect_orphans(void) {
   }
 }
 
-bool mc_releases_await(mc_device* device, mc_region_kind kind, uint64_t seen) {
-  mc_release_list* list = &device->account->releases;
+bool mc_releases_await(mc_device* device, uint64_t seen) {
+  const mc_release_list* list = &device->account->releases;
   mc_run_deferred();
-  /* The chain that waits for fewer queues first. */
-  for (size_t i = 0; i < 2 && list->finished == seen; ++i) {
-    collect_first(list, &list->chains[kind][i], MC_FOREVER);
+  mc_stamps work = {0};
+  mc_releases_survey(device, MC_REGION_DEVICE, &work);
+  for (int64_t since = mc_now(), nap = 0;; mc_nap(&nap, MC_FOREVER)) {
+    const bool is_pending =
+        mc_stamps_poll(&work, since) || (work.is_incomplete && list->waiting > 0);
+    mc_releases_collect(device);
+    if (list->finished != seen || (!is_pending && list->in_progress == 0)) break;
   }
-  for (int64_t nap = 0; list->finished == seen && list->in_progress > 0;) mc_nap(&nap, MC_FOREVER);
-  mc_releases_collect(device);
+  mc_free(work.items);
   return list->finished != seen;
 }

@@ -144,22 +144,31 @@ TEST_F(SlotPages, AreCommittedAndDecommittedInAnyRuns) {
   void* base = reserve(rig, kCount * page);
   if (base == nullptr) GTEST_SKIP() << "no addresses";
   const auto pages = std::make_shared<std::vector<std::unique_ptr<Pages>>>(kCount);
+  // The end of what goes back together with each page that starts such a run.
+  const auto ends = std::make_shared<std::vector<size_t>>(kCount);
+  const bool goWhole = rig.has(megcoreLimitWholeCommits);
   rig.atEnd([=] {
     for (size_t index = 0; index < kCount; ++index) {
-      if ((*pages)[index] != nullptr) CALL(rig, decommit, {base, index * page}, page);
+      const size_t end = (*ends)[index];
+      if (end != 0) CALL(rig, decommit, {base, index * page}, (end - index) * page);
     }
   });
   for (int round = 0; round < kRounds / 2; ++round) {
-    const size_t first = rig.random(0, kCount - 1);
+    size_t first = rig.random(0, kCount - 1);
     const bool commits = (*pages)[first] == nullptr;
     size_t end = first + 1;
     while (end < kCount && ((*pages)[end] == nullptr) == commits && rig.random(0, 2) != 0) ++end;
+    if (goWhole && !commits) {
+      while ((*ends)[first] == 0) --first;
+      end = (*ends)[first];
+    }
     const megcoreNativeMemory_t run = {base, first * page};
     trying(commits ? "commit" : "decommit",
            text("pages %zu to %zu of %zu", first, end - 1, kCount));
     if (commits && !CALL(rig, commit, run, (end - first) * page).mayRunOut(kNoMemory)) continue;
     if (!commits) CALL(rig, decommit, run, (end - first) * page);
     for (size_t index = first; index < end; ++index) {
+      (*ends)[index] = !commits ? 0 : !goWhole ? index + 1 : index == first ? end : 0;
       if (commits) expectUsable(rig, {base, index * page}, page);
       (*pages)[index] =
           commits ? std::make_unique<Pages>(rig, megcoreNativeMemory_t{base, index * page}, page)
