@@ -10,6 +10,7 @@
 #include "megcore/diagnostics/check/check.h"
 #include "megcore/diagnostics/fault/fault.h"
 #include "megcore/diagnostics/hooks.h"
+#include "megcore/diagnostics/snapshot/history.h"
 #include "megcore/memory/mapping.h"
 #include "megcore/memory/region/backing.h"
 #include "megcore/memory/registration.h"
@@ -35,7 +36,7 @@ static const struct {
                   {.run = mc_mappings_at_fork},      {.run = mc_registrations_at_fork},
                   {.lock = &mc_regions_lock},        {.run = mc_thread_pool_at_fork},
                   {.lock = &mc_faults_lock},         {.lock = &mc_tables_lock},
-                  {.lock = &mc_handlers_lock}};
+                  {.lock = &mc_handlers_lock},       {.run = mc_history_at_fork}};
 
 /* Afterwards in reverse, so that a handler may use the modules that follow it. */
 static void at_fork(mc_fork_phase phase) {
@@ -73,6 +74,7 @@ static void device_closing(mc_device* device) {
   drop_caches(device);
   mc_quarantine_empty(device);
   mc_pools_close(device);
+  mc_history_stop(device);
 }
 
 const struct mc_assembly mc_assembly = {

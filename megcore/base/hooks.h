@@ -1,5 +1,5 @@
-/* Where the checker, the tracer and fault injection see the core's work. The diagnostics layer
- * fills the hooks in, and they cost one branch while all three are off. */
+/* Where the checker, the tracer, fault injection and the memory history see the core's work. The
+ * diagnostics layer fills the hooks in, and they cost one branch while all four are off. */
 #pragma once
 
 #include <megcore_backend.h>
@@ -10,6 +10,7 @@ struct mc_command;
 struct mc_device;
 struct mc_event;
 struct mc_queue;
+struct mc_range;
 struct mc_region;
 struct mc_timeline;
 
@@ -54,7 +55,7 @@ typedef struct mc_hooks {
                                    const char* argument);
   bool (*hold_back)(const struct mc_region* region, size_t size);
 
-  /* The rest go through MC_OBSERVE. */
+  /* These go through MC_OBSERVE. */
   void (*call)(const char* name, const void* caller);
   void (*record)(struct mc_event* event);
   /* The host has waited for `event`, or with null for the work so far; has learnt as much in
@@ -63,14 +64,21 @@ typedef struct mc_hooks {
   void (*host_wait)(struct mc_timeline* source, const struct mc_event* event);
   void (*seen)(struct mc_timeline* source, const struct mc_event* event);
   void (*device_wait)(void);
-  /* `timeline` is null unless the allocation or the free is in its order. */
-  void (*allocation)(struct mc_device* device, struct mc_timeline* timeline, mc_region_kind kind,
-                     const void* address, size_t size);
-  void (*free)(struct mc_device* device, struct mc_timeline* timeline, mc_region_kind kind,
-               const void* address);
   void (*reserved_bytes)(struct mc_device* device, mc_region_kind kind);
   /* These addresses are about to go back to the backend, which may give them to anyone. */
   void (*release)(const void* address, size_t size);
+
+  /* These go through MC_OBSERVE_MEMORY. `timeline` is null unless the call is in its order. */
+  void (*allocation)(struct mc_device* device, struct mc_timeline* timeline, mc_region_kind kind,
+                     const void* address, size_t size);
+  void (*free)(struct mc_device* device, struct mc_timeline* timeline, mc_region_kind kind,
+               const void* address, size_t size);
+  /* It has entered the index, or a free has taken it out. Hold the index's lock. */
+  void (*region)(const struct mc_region* region, bool is_listed);
+  /* Before a range's page bits change, and before it is destroyed. Hold the growth lock. */
+  void (*pages)(struct mc_range* range, char* begin, char* end, bool backed);
+  void (*range_end)(const struct mc_range* range);
+  void (*out_of_memory)(struct mc_device* device, size_t size, size_t device_free);
 } mc_hooks;
 
 /* The one name through which a layer reaches those above it. megcore/assembly.c defines it. */
@@ -94,6 +102,7 @@ enum {
   MC_OBSERVERS = MC_CHECKER | MC_TIMELINE_TRACE | MC_ALLOCATION_TRACE,
   MC_FAULTS = 1 << 3,
   MC_DIAGNOSTICS = MC_OBSERVERS | MC_FAULTS,
+  MC_MEMORY_HISTORY = 1 << 4, /* of any device; it closes no fast path */
 };
 
 extern MC_HIDDEN _Atomic unsigned mc_diagnostics;
@@ -105,3 +114,5 @@ static inline bool mc_is_on(unsigned diagnostics) {
 }
 
 #define MC_OBSERVE(hook) (mc_is_on(MC_OBSERVERS) ? mc_assembly.hooks->hook : (void)0)
+#define MC_OBSERVE_MEMORY(hook) \
+  (mc_is_on(MC_OBSERVERS | MC_MEMORY_HISTORY) ? mc_assembly.hooks->hook : (void)0)

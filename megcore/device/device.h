@@ -47,6 +47,7 @@ typedef struct mc_device {
   struct mc_device_timelines* timelines;
   struct mc_account* account;
   _Atomic(struct mc_command*) eviction; /* a fill of the buffer that empties its cache */
+  _Atomic(struct mc_history*) history;  /* of its memory; null unless it is recorded */
 } mc_device;
 
 /* Opens or joins the device, counting one handle. */

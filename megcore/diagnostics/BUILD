@@ -1,6 +1,6 @@
 load("//tools/bazel:defs.bzl", "mc_layer")
 
-# The checker, the tracer and fault injection, which fill in the hooks.
+# The checker, the tracer, fault injection and memory snapshots, which fill in the hooks.
 mc_layer(
     name = "diagnostics",
     visibility = ["//megcore:__pkg__"],

@@ -3,6 +3,7 @@
 #include "megcore/diagnostics/check/check.h"
 #include "megcore/diagnostics/fault/fault.h"
 #include "megcore/diagnostics/records/order.h"
+#include "megcore/diagnostics/snapshot/history.h"
 #include "megcore/diagnostics/trace/trace.h"
 
 void mc_observers_at_fork(mc_fork_phase phase) {
@@ -108,6 +109,8 @@ static void on_device_wait(void) {
 
 static void on_allocation(mc_device* device, mc_timeline* timeline, mc_region_kind kind,
                           const void* address, size_t size) {
+  mc_history_note_block(device, MC_HISTORY_ALLOCATE, timeline, address, size);
+  if (!mc_is_on(MC_OBSERVERS)) return;
   mc_lock(&mc_observers_lock);
   mc_ledger_block* block =
       mc_is_on(MC_OBSERVERS) ? mc_ledger_add(device, kind, address, size) : NULL;
@@ -120,7 +123,9 @@ static void on_allocation(mc_device* device, mc_timeline* timeline, mc_region_ki
 }
 
 static void on_free(mc_device* device, mc_timeline* timeline, mc_region_kind kind,
-                    const void* address) {
+                    const void* address, size_t size) {
+  mc_history_note_block(device, MC_HISTORY_FREE, timeline, address, size);
+  if (!mc_is_on(MC_OBSERVERS)) return;
   mc_lock(&mc_observers_lock);
   mc_ledger_block* block = mc_ledger_retire(address);
   if (block != NULL) {
@@ -169,7 +174,11 @@ const mc_hooks mc_diagnostics_hooks = {read_all_settings,
                                        on_host_wait,
                                        on_seen,
                                        on_device_wait,
+                                       on_reserved_bytes,
+                                       on_release,
                                        on_allocation,
                                        on_free,
-                                       on_reserved_bytes,
-                                       on_release};
+                                       mc_history_note_region,
+                                       mc_history_note_pages,
+                                       mc_history_note_range_end,
+                                       mc_history_note_out_of_memory};

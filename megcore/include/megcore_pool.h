@@ -68,7 +68,17 @@ typedef int (*megcoreOutOfMemoryHook_t)(void* user, size_t requestedBytes);
 MEGCORE_API megcoreStatus_t megcoreSetOutOfMemoryHook(megcoreDeviceHandle_t device,
                                                       megcoreOutOfMemoryHook_t hook, void* user);
 
-/* Writes the layout of the device's memory as the pickle that pytorch.org/memory_viz opens. */
+#define MEGCORE_MAX_HISTORY_ENTRIES 4194304
+
+/* Keeps the device's latest maxEntries allocations, frees, changes of its reserve and failures for
+ * snapshots, in 32 bytes of host memory each. Pinned memory is left out. Each call that succeeds
+ * drops the history so far, and 0 stops recording, so write the snapshot first. Like the limit, it
+ * lasts while the device is open. */
+MEGCORE_API megcoreStatus_t megcoreRecordMemoryHistory(megcoreDeviceHandle_t device,
+                                                       size_t maxEntries);
+
+/* Writes the layout of the device's memory, and any history up to that layout, as the pickle that
+ * pytorch.org/memory_viz opens. Other threads may allocate and free meanwhile. */
 MEGCORE_API megcoreStatus_t megcoreWriteMemorySnapshot(megcoreDeviceHandle_t device,
                                                        const char* path);
 

@@ -1,5 +1,5 @@
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
-load("//tools/bazel:defs.bzl", "mc_cc_test", "mc_plugin")
+load("//tools/bazel:defs.bzl", "mc_c_binary", "mc_cc_test", "mc_plugin")
 
 mc_plugin(
     name = "libodd.so",
@@ -29,4 +29,22 @@ mc_cc_test(
         "//integrations/glog",
         "//megcore",
     ],
+)
+
+mc_c_binary(
+    name = "history_scenes",
+    testonly = True,
+    srcs = ["history_scenes.c"],
+    deps = [
+        "//hal/host:alloc",
+        "//megcore",
+    ],
+)
+
+sh_test(
+    name = "history_test",
+    size = "small",
+    srcs = ["history_test.py"],
+    data = [":history_scenes"],
+    tags = ["no-qemu"],
 )

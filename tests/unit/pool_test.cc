@@ -281,6 +281,7 @@ void exercise(const Scene& sim) {
     return status == megcoreSuccess;
   };
   megcorePool_t pool = nullptr;
+  works(megcoreRecordMemoryHistory(sim.device, 8));
   if (!works(megcoreCreatePool(&pool, sim.device))) return;
   void* blocks[4] = {};
   works(megcoreMallocFromPool(sim.a, pool, &blocks[0], 100));

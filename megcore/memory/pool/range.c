@@ -20,6 +20,7 @@ mc_range* mc_range_create(mc_region* region, size_t page) {
 }
 
 void mc_range_destroy(mc_range* range) {
+  MC_OBSERVE_MEMORY(range_end(range));
   mc_range_drop_saved(range);
   mc_free(range->cells);
   mc_free(range);
@@ -121,6 +122,7 @@ size_t mc_range_missing(const mc_range* range, mc_span span) {
 }
 
 void mc_range_mark(mc_range* range, mc_span pages, bool backed) {
+  MC_OBSERVE_MEMORY(pages(range, pages.begin, pages.end, backed));
   for (size_t page = page_at(range, pages.begin); page <= page_at(range, pages.end - 1); ++page) {
     const uint64_t bit = UINT64_C(1) << page % 64;
     uint64_t* word = &range->backed[page / 64];

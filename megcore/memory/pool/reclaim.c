@@ -224,6 +224,7 @@ static megcoreStatus_t fail_exhausted(const mc_demand* demand) {
   snprintf(cause, sizeof cause, "%s", mc_message());
   megcoreBackendProperties_t properties;
   mc_device_describe(device, &properties);
+  MC_OBSERVE_MEMORY(out_of_memory(device, demand->size, properties.freeBytes));
   mc_set_message(
       "out of device memory: requested %s; live %s, reserved %s, largest free %s, limit %s, "
       "capacity %s",

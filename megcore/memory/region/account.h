@@ -89,8 +89,8 @@ static inline void mc_note_allocation(mc_device* device, mc_allocation allocatio
   mc_live_meter* live = &account->live[allocation.kind];
   mc_live_change(live, allocation.pool == account->default_pools[allocation.kind], allocation.size);
   mc_atomic_raise(&live->peak, mc_live_now(live));
-  MC_OBSERVE(allocation(device, allocation.timeline, allocation.kind, allocation.address,
-                        allocation.size));
+  MC_OBSERVE_MEMORY(allocation(device, allocation.timeline, allocation.kind, allocation.address,
+                               allocation.size));
 }
 
 static inline void mc_note_free(mc_device* device, mc_allocation allocation) {
@@ -99,7 +99,8 @@ static inline void mc_note_free(mc_device* device, mc_allocation allocation) {
     mc_live_change(&account->live[allocation.kind],
                    allocation.pool == account->default_pools[allocation.kind], -allocation.size);
   }
-  MC_OBSERVE(free(device, allocation.timeline, allocation.kind, allocation.address));
+  MC_OBSERVE_MEMORY(
+      free(device, allocation.timeline, allocation.kind, allocation.address, allocation.size));
 }
 
 /* By how much `added` more bytes would pass a limit, of which 0 is none. */

@@ -34,6 +34,7 @@ void mc_region_destroy(mc_region* region) {
 void mc_regions_insert(mc_region* region) {
   mc_lock(&mc_regions_lock);
   mc_index_insert(&mc_regions, &region->node, (uintptr_t)region->base, region->size);
+  MC_OBSERVE_MEMORY(region(region, true));
   mc_unlock(&mc_regions_lock);
 }
 
@@ -44,12 +45,11 @@ void mc_regions_remove(mc_region* region) {
 }
 
 void mc_regions_visit(void (*visit)(const mc_region* region, void* context), void* context) {
-  mc_lock(&mc_regions_lock);
+  mc_assert_held(&mc_regions_lock);
   for (mc_node* node = mc_index_from(&mc_regions, 0); node != NULL;
        node = mc_index_from(&mc_regions, node->to)) {
     visit((mc_region*)node, context);
   }
-  mc_unlock(&mc_regions_lock);
 }
 
 megcoreStatus_t mc_fail_bad_free(const void* address, const void* start) {
@@ -76,6 +76,7 @@ megcoreStatus_t mc_regions_take(const mc_device* device, const void* address, mc
   *region = mc_regions_find(address);
   const megcoreStatus_t status = check_start(*region, device, address);
   if (status == megcoreSuccess) mc_index_remove(&mc_regions, &(*region)->node);
+  if (status == megcoreSuccess) MC_OBSERVE_MEMORY(region(*region, false));
   mc_unlock(&mc_regions_lock);
   return status;
 }

@@ -82,7 +82,7 @@ static inline mc_region* mc_regions_find(const void* address) {
   return (mc_region*)mc_regions_around(address)->node;
 }
 
-/* In address order, and under the index's lock. */
+/* In address order. Hold mc_regions_lock. */
 void mc_regions_visit(void (*visit)(const mc_region* region, void* context), void* context);
 
 extern mc_mutex mc_regions_lock;
