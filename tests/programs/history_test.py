@@ -119,7 +119,9 @@ class History(unittest.TestCase):
         for spec in WITHOUT_PAGES:
             snapshots = play("steps", spec)
             kept = {
-                name: [(e["action"], e["size"]) for e in history(s) if e["action"] != "free_completed"]
+                name: [
+                    (e["action"], e["size"]) for e in history(s) if e["action"] != "free_completed"
+                ]
                 for name, s in snapshots.items()
             }
             for count in (1, 7):
