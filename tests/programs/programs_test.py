@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Runs the megcore command and the pipeline example as a user would."""
 
+import contextlib
+import gzip
 import json
 import os
 import pickle
@@ -283,7 +285,9 @@ class Replay(ProgramTest):
             'Trace of "run 7", 5" disk\n\n' + rows.replace(",", ";").replace("\n", "\n;;\n"),
             '"' + rows.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
             rows.replace("3145728", '"3,145,728"').replace("4100", "4100.0"),
-            rows.replace("3145728", "3.145728E+06"),
+            "A title\n# op,nbytes,id\n" + rows.split("\n", 1)[1],
+            '{"run": 7}\nRun 7, Monday, noon\n' + rows,
+            "op,id,bytes,ms\nalloc,0,3145728,\nalloc,1,4100,100\nfree,0\nalloc,0,512,100\n",
             rows.replace("3145728", "3 MiB").split("\n", 1)[1],
             "size,note,addr,op\n3145728,,0xa,alloc\n4100,x,0xb,alloc\n,,0xa,free\n1000,,0xa,alloc",
         ]
@@ -305,19 +309,67 @@ class Replay(ProgramTest):
             ("alloc,7,99999999999999999999", "bad size"),
             ("alloc,7,1,024", "the row has 4 fields"),
             ("alloc,7,4.000", "the size '4.000' could be 4 or 4000"),
-            ("alloc,7,1.26E+07", "the size '1.26E+07' has been rounded"),
+            ("alloc,7,1.26E+07", "the size '1.26E+07' may have been rounded"),
             ('alloc,"7,1', "a quote is not closed"),
+            ("alloc,7,1.048.576", "bad size '1.048.576'"),
+            ("alloc,7,\x1b\x9b", "bad size '\\x1b\\xc2\\x9b'"),
             ("\0", "this is not text"),
         ]:
             self.refused(2, f"line 6: {cause}", MEGCORE, "replay", self.saved(self.ROWS + row))
-        self.refused(2, "line 1: the op is", MEGCORE, "replay", self.saved("aloc,0,8\nalloc,1,8"))
-        self.refused(2, "line 1: the op is", MEGCORE, "replay", self.saved("aloc,a,8\nalloc,b,8"))
+        self.refused(2, "may have been cut short", MEGCORE, "replay", self.saved(self.ROWS + "al"))
         self.refused(2, "op,id,bytes", MEGCORE, "replay", self.saved(""))
         self.refused(2, "cannot read", MEGCORE, "replay", "/missing.csv")
         trace = self.saved(self.ROWS)
         self.refused(2, "--limit 'lots'", MEGCORE, "replay", trace, "--limit", "lots")
+        self.refused(2, "names no devices", MEGCORE, "replay", trace, "--device", "sim")
         self.refused(2, "overwrite", MEGCORE, "replay", trace, "--svg", trace)
         self.refused(1, "line 2: megcoreMallocAsync", MEGCORE, "replay", trace, "--limit", "1M")
+
+    def test_an_unknown_header_is_not_taken_for_a_title(self) -> None:
+        for header in ("op,nbytes,id", "op,id,size (MB)", "op;id;KB", "aloc,0,8"):
+            path = self.saved(f"Run 7\n{header}\nalloc,4096,1\nalloc,8192,2\n{self.ROWS}")
+            self.refused(2, f"line 2: unknown header '{header}'", MEGCORE, "replay", path)
+
+    def test_a_size_that_spills_into_a_spare_column(self) -> None:
+        for rows in (
+            "alloc,1,1,024\n",
+            "alloc,1,1,536,\n",
+            "alloc,1,1,536\nalloc,2,512\n",
+        ):
+            path = self.saved("op,id,bytes,note\n" + rows)
+            self.refused(2, "line 2: the size and the next field", MEGCORE, "replay", path)
+
+    def test_a_last_row_that_may_be_cut_short(self) -> None:
+        self.assertNotIn("cut short", self.output(MEGCORE, "replay", "-", stdin=self.ROWS))
+        self.assertIn("cut short", self.output(MEGCORE, "replay", "-", stdin=self.ROWS[:-2]))
+
+    def test_another_tools_file_is_named_with_what_to_run(self) -> None:
+        snapshot = {"segments": [{"address": 0}]}
+        trace = {"traceEvents": [{"ph": "i", "name": "[memory]"}] * 500}
+        files: list[tuple[str, str | bytes]] = [
+            *(("a pickle", pickle.dumps(snapshot, protocol)) for protocol in range(6)),
+            ("JSON", json.dumps(trace)),
+            ("JSON", ("\n " + json.dumps(trace, indent=2)).encode("utf-16")),
+            ("compressed with gzip", gzip.compress(b"{}")),
+            ("the Ascend profiler's", "Name,Size(KB),Allocation Time(us),Duration(us)\n"),
+            ("a table of lifetimes", "\ufeffid;lower;upper;size\r\n0;1;2;3\r\n"),
+        ]
+        for kind, content in files:
+            path = self.saved(content, "my file")
+            self.refused(2, f"this is {kind}", MEGCORE, "replay", path)
+            self.refused(2, f"python -m megcore replay '{path}'", MEGCORE, "replay", path)
+
+    def test_progress_is_shown_on_a_terminal_and_erased(self) -> None:
+        path = self.saved("alloc,1,4096\nfree,1,4096\n" * 50000)
+        terminal, device = os.openpty()
+        with subprocess.Popen((MEGCORE, "replay", path, "cpu"), stdout=device, stderr=device):
+            os.close(device)
+            screen = b""
+            with contextlib.suppress(OSError):  # Linux ends a terminal's output with EIO.
+                while piece := os.read(terminal, 4096):
+                    screen += piece
+        os.close(terminal)
+        self.assertRegex(screen, rb"(?s)\rreading 1 MiB.*\rreplaying 50%.*\r +\rallocations")
 
     def test_plot(self) -> None:
         svg = self.folder / "plot.svg"

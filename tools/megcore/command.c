@@ -3,9 +3,17 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "hal/host/text.h"
+#include "tools/megcore/progress.h"
+
 void mc_print_text(FILE* out, const char* text) {
   for (const unsigned char* at = (const unsigned char*)text; *at != '\0'; ++at) {
-    if (*at < ' ' || *at == 0x7f) {
+    /* Terminals also obey U+0080 to U+009F, and some obey those bytes alone. */
+    const size_t length = at[0] == 0xc2 && at[1] < 0xa0 ? 0 : mc_utf8_length((const char*)at);
+    if (length > 0) {
+      fwrite(at, 1, length, out);
+      at += length - 1;
+    } else if (*at < ' ' || *at >= 0x7f) {
       fprintf(out, "\\x%02x", *at);
     } else {
       fputc(*at, out);
@@ -19,6 +27,7 @@ int mc_complain(int exit_status, const char* format, ...) {
   va_start(arguments, format);
   vsnprintf(message, sizeof message, format, arguments);
   va_end(arguments);
+  mc_progress_end();
   fflush(stdout);
   fputs("megcore: ", stderr);
   mc_print_text(stderr, message);
@@ -31,8 +40,8 @@ int mc_complain_of(megcoreStatus_t status) {
                      megcoreGetLastError());
 }
 
-static int print_help(const mc_command* command) {
-  printf("Usage: megcore %s [OPTION]... %s\n\n%s.\n%s\n\n", command->name, command->operands,
+static int print_help(const char* program, const mc_command* command) {
+  printf("Usage: %s %s [OPTION]... %s\n\n%s.\n%s\n\n", program, command->name, command->operands,
          command->summary, command->details);
   for (const mc_option* option = command->options; option->name != NULL; ++option) {
     char form[64];
@@ -84,7 +93,7 @@ static int take_option(const mc_command* command, char*** cursor, mc_arguments* 
   return mc_complain(MC_EXIT_USAGE, "--%s needs a value: %s", option->name, option->help);
 }
 
-int mc_run_command(const mc_command* command, char** words) {
+int mc_run_command(const char* program, const mc_command* command, char** words) {
   mc_arguments arguments = {0};
   size_t operands = 0;
   bool options_ended = false;
@@ -100,7 +109,7 @@ int mc_run_command(const mc_command* command, char** words) {
     } else if (strcmp(word, "--") == 0) {
       options_ended = true;
     } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-      return print_help(command);
+      return print_help(program, command);
     } else {
       const int refused = take_option(command, &words, &arguments);
       if (refused != 0) return refused;

@@ -36,10 +36,9 @@ typedef struct {
 
 extern const mc_command mc_info_command;
 extern const mc_command mc_bench_command;
-extern const mc_command mc_replay_command;
 
 /* Parses the words after the command's name, and runs it or prints its help. */
-int mc_run_command(const mc_command* command, char** words);
+int mc_run_command(const char* program, const mc_command* command, char** words);
 
 /* Prints one line to stderr, and returns `exit_status`. */
 int mc_complain(int exit_status, const char* format, ...) __attribute__((format(printf, 2, 3)));

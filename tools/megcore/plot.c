@@ -8,6 +8,7 @@ enum { LEFT = 80, TOP = 56, WIDTH = MC_PLOT_COLUMNS, HEIGHT = 280, MOST_TICKS = 
 
 #define LIVE_COLOUR "#1f6fb2"
 #define RESERVED_COLOUR "#f2b366"
+#define RECORDED_COLOUR "#555"
 
 /* The length of the UTF-8 character at `at` if XML allows it, else 0. */
 static size_t character_size(const unsigned char* at) {
@@ -62,11 +63,18 @@ static void write_key(int x, const char* colour, const char* name, size_t peak, 
           x, colour, x + 18, name, mc_format_size(peak).text);
 }
 
+static void write_recorded(size_t bytes, size_t top, FILE* out) {
+  write_key(LEFT + 380, RECORDED_COLOUR, "recorded reserve", bytes, out);
+  fprintf(out, "<path stroke=\"%s\" stroke-dasharray=\"6 4\" d=\"M%d %.1fh%d\"/>\n",
+          RECORDED_COLOUR, LEFT, y_of(bytes, top), WIDTH);
+}
+
 void mc_plot_write(const mc_plot* plot, const char* title, FILE* out) {
   const size_t peak = peak_of(plot->reserved, plot->count);
+  const size_t highest = peak > plot->recorded ? peak : plot->recorded;
   size_t tick = 1;
-  while (peak / tick >= MOST_TICKS) tick *= 2;
-  const size_t top = (peak / tick + 1) * tick;
+  while (highest / tick >= MOST_TICKS) tick *= 2;
+  const size_t top = (highest / tick + 1) * tick;
   fprintf(out,
           "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 %d %d\" "
           "font-family=\"sans-serif\" font-size=\"12\">\n"
@@ -86,6 +94,7 @@ void mc_plot_write(const mc_plot* plot, const char* title, FILE* out) {
   }
   write_area(plot, plot->reserved, top, RESERVED_COLOUR, out);
   write_area(plot, plot->live, top, LIVE_COLOUR, out);
+  if (plot->recorded > 0) write_recorded(plot->recorded, top, out);
   for (size_t quarter = 0; quarter <= 4; quarter += plot->steps < 100 ? 4 : 1) {
     fprintf(out, "<text x=\"%zu\" y=\"%d\" text-anchor=\"middle\">%zu</text>\n",
             LEFT + quarter * WIDTH / 4, TOP + HEIGHT + 18, plot->steps * quarter / 4);

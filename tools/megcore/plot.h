@@ -10,6 +10,7 @@ enum { MC_PLOT_COLUMNS = 720 };
 typedef struct {
   size_t steps;
   size_t count;
+  size_t recorded; /* the peak that another allocator reserved, or 0 */
   size_t live[MC_PLOT_COLUMNS];
   size_t reserved[MC_PLOT_COLUMNS];
 } mc_plot;

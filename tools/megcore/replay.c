@@ -1,86 +1,118 @@
-/* megcore replay: an allocation trace through a device's default pool. */
+#include "tools/megcore/replay.h"
+
 #include <errno.h>
-#include <inttypes.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "hal/host/text.h"
-#include "hal/host/thread.h"
-#include "tools/megcore/command.h"
-#include "tools/megcore/json.h"
 #include "tools/megcore/plot.h"
-#include "tools/megcore/trace.h"
+#include "tools/megcore/progress.h"
+#include "tools/megcore/report.h"
 
-enum { OPTION_LIMIT, OPTION_SVG, OPTION_SNAPSHOT, OPTION_JSON };
+enum { OPTION_DEVICE, OPTION_LIMIT, OPTION_SVG, OPTION_SNAPSHOT, OPTION_JSON };
 
 typedef struct {
   const char* path;
   const char* snapshot;
   mc_trace trace;
+  mc_origin origin;
   size_t peak_step; /* the first at which the most is live */
   megcoreDeviceHandle_t device;
-  megcoreComputingHandle_t computing;
+  megcoreComputingHandle_t* handles; /* one for each stream */
   void** addresses;
   mc_plot plot;
-  size_t peak_live;
-  size_t peak_reserved;
-  uint64_t backend_calls;
-  int64_t nanoseconds;
+  mc_figures figures;
 } replay;
 
-static int read_trace(replay* self) {
-  const bool is_piped = strcmp(self->path, "-") == 0;
-  FILE* file = is_piped ? stdin : fopen(self->path, "rb");
-  if (file == NULL) {
-    return mc_complain(MC_EXIT_USAGE, "cannot read %s: %s", self->path, strerror(errno));
-  }
-  const bool is_read = mc_trace_read(file, &self->trace);
-  if (!is_piped) fclose(file);
-  if (!is_read) return mc_complain(MC_EXIT_USAGE, "%s: %s", self->path, self->trace.error);
-  if (self->trace.step_count == 0) return mc_complain(MC_EXIT_USAGE, "%s has no rows", self->path);
-  for (size_t i = 0, live = 0, peak = 0; i < self->trace.step_count; ++i) {
-    const mc_trace_step* step = &self->trace.steps[i];
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static size_t find_peak_step(const mc_trace* trace) {
+  size_t peak_step = 0;
+  for (size_t i = 0, live = 0, peak = 0; i < trace->step_count; ++i) {
+    const mc_trace_step* step = &trace->steps[i];
     live = step->is_free ? live - step->bytes : live + step->bytes;
     if (live <= peak) continue;
     peak = live;
-    self->peak_step = i;
+    peak_step = i;
   }
+  return peak_step;
+}
+
+static int read_trace(replay* self, const char* device, mc_loader load) {
+  const bool is_piped = strcmp(self->path, "-") == 0;
+  const mc_input input = {self->path, device,
+                          is_piped ? STDIN_FILENO : open(self->path, O_RDONLY | O_CLOEXEC)};
+  if (input.descriptor < 0) {
+    return mc_complain(MC_EXIT_USAGE, "cannot read %s: %s", self->path, strerror(errno));
+  }
+  const bool is_read = load(&input, &self->trace, &self->origin);
+  if (!is_piped) close(input.descriptor);
+  if (!is_read) return mc_complain(MC_EXIT_USAGE, "%s: %s", self->path, self->trace.error);
+  if (self->trace.step_count == 0) return mc_complain(MC_EXIT_USAGE, "%s has no rows", self->path);
+  if (device != NULL && self->origin.device == NULL) {
+    return mc_complain(MC_EXIT_USAGE,
+                       "%s names no devices for --device to choose from; give the device to "
+                       "replay on as SPEC",
+                       self->path);
+  }
+  self->peak_step = find_peak_step(&self->trace);
   return 0;
 }
 
+static megcoreComputingHandle_t handle_of(const replay* self, size_t block) {
+  return self->handles[self->origin.streams != NULL ? self->origin.streams[block] : 0];
+}
+
+static int fail_at(const replay* self, const mc_trace_step* step) {
+  char place[64] = "a block from before the recording";
+  if (step->line != 0) {
+    snprintf(place, sizeof place, "%s %u", self->origin.place, (unsigned)step->line);
+  }
+  return mc_complain(MC_EXIT_FAILURE, "%s: %s: %s", self->path, place, megcoreGetLastError());
+}
+
 static int write_snapshot(replay* self) {
-  const int64_t start = mc_now();
+  const int64_t start = now();
   const megcoreStatus_t status = megcoreWriteMemorySnapshot(self->device, self->snapshot);
-  self->nanoseconds -= mc_now() - start;
+  self->figures.nanoseconds -= now() - start;
   return status == megcoreSuccess ? 0 : mc_complain(MC_EXIT_FAILURE, "%s", megcoreGetLastError());
 }
 
 static int run_steps(replay* self, size_t begin, size_t end) {
-  const int64_t start = mc_now();
+  const int64_t start = now();
   for (size_t i = begin; i < end; ++i) {
     const mc_trace_step* step = &self->trace.steps[i];
     void** address = &self->addresses[step->block];
-    const megcoreStatus_t status = step->is_free
-                                       ? megcoreFreeAsync(self->computing, *address)
-                                       : megcoreMallocAsync(self->computing, address, step->bytes);
+    megcoreComputingHandle_t handle = handle_of(self, step->block);
+    const megcoreStatus_t status = step->is_free ? megcoreFreeAsync(handle, *address)
+                                                 : megcoreMallocAsync(handle, address, step->bytes);
     if (status != megcoreSuccess) {
-      mc_complain(0, "%s: line %u: %s", self->path, (unsigned)step->line, megcoreGetLastError());
+      fail_at(self, step);
       if (self->snapshot != NULL) write_snapshot(self);
       return MC_EXIT_FAILURE;
     }
     if (step->is_free) *address = NULL;
     if (i == self->peak_step && self->snapshot && write_snapshot(self) != 0) return MC_EXIT_FAILURE;
   }
-  self->nanoseconds += mc_now() - start;
+  self->figures.nanoseconds += now() - start;
   return 0;
 }
 
 static int run_columns(replay* self) {
   mc_plot* plot = &self->plot;
+  mc_figures* figures = &self->figures;
   plot->steps = self->trace.step_count;
   plot->count = plot->steps < MC_PLOT_COLUMNS ? plot->steps : MC_PLOT_COLUMNS;
   for (size_t i = 0; i < plot->count; ++i) {
+    mc_progress("replaying", 100 * i / plot->count, "%");
     const int failed =
         run_steps(self, i * plot->steps / plot->count, (i + 1) * plot->steps / plot->count);
     if (failed != 0) return failed;
@@ -90,34 +122,50 @@ static int run_columns(replay* self) {
     if (status != megcoreSuccess) return mc_complain_of(status);
     plot->live[i] = stats.peakLiveBytes;
     plot->reserved[i] = stats.peakReservedBytes;
-    if (plot->live[i] > self->peak_live) self->peak_live = plot->live[i];
-    if (plot->reserved[i] > self->peak_reserved) self->peak_reserved = plot->reserved[i];
-    self->backend_calls = stats.backendCalls;
+    if (plot->live[i] > figures->peak_live) figures->peak_live = plot->live[i];
+    if (plot->reserved[i] > figures->peak_reserved) figures->peak_reserved = plot->reserved[i];
+    figures->backend_calls = stats.backendCalls;
   }
   return 0;
 }
 
-static int run_on_device(replay* self, const char* spec, size_t limit) {
-  self->addresses = calloc(self->trace.block_count + 1, sizeof *self->addresses);
-  if (self->addresses == NULL) return mc_complain(MC_EXIT_FAILURE, "out of memory");
+static megcoreStatus_t open_device(replay* self, const char* spec, size_t limit) {
   megcoreStatus_t status = megcoreOpenDevice(&self->device, spec);
   if (status == megcoreSuccess) status = megcoreSetMemoryLimit(self->device, limit);
-  if (status == megcoreSuccess) {
-    status = megcoreCreateComputingHandle(&self->computing, self->device, 0);
+  for (size_t i = 0; i < self->origin.stream_count && status == megcoreSuccess; ++i) {
+    status = megcoreCreateComputingHandle(&self->handles[i], self->device, 0);
   }
-  const int failed = status == megcoreSuccess ? run_columns(self) : mc_complain_of(status);
-  if (self->computing != NULL) {
-    for (size_t i = 0; i < self->trace.block_count; ++i) {
-      megcoreFreeAsync(self->computing, self->addresses[i]);
-    }
-    megcoreDestroyComputingHandle(self->computing);
+  return status;
+}
+
+static void close_device(const replay* self) {
+  for (size_t i = 0; i < self->trace.block_count; ++i) {
+    if (self->addresses[i] != NULL) megcoreFreeAsync(handle_of(self, i), self->addresses[i]);
+  }
+  for (size_t i = 0; i < self->origin.stream_count; ++i) {
+    if (self->handles[i] != NULL) megcoreDestroyComputingHandle(self->handles[i]);
   }
   if (self->device != NULL) megcoreDestroyDeviceHandle(self->device);
-  free(self->addresses);
+}
+
+static int run_on_device(replay* self, const char* spec, size_t limit) {
+  self->addresses = calloc(self->trace.block_count + 1, sizeof *self->addresses);
+  self->handles = calloc(self->origin.stream_count, sizeof(megcoreComputingHandle_t));
+  if (self->addresses == NULL || self->handles == NULL) {
+    return mc_complain(MC_EXIT_FAILURE, "out of memory");
+  }
+  const megcoreStatus_t status = open_device(self, spec, limit);
+  const int failed = status == megcoreSuccess ? run_columns(self) : mc_complain_of(status);
+  close_device(self);
+  mc_progress_end();
   return failed;
 }
 
-static int write_plot(const replay* self, const char* path) {
+static int write_plot(replay* self, const char* path) {
+  /* A reserve that also held other blocks does not belong over these. */
+  if (self->origin.peak_live <= self->figures.peak_live) {
+    self->plot.recorded = self->origin.peak_reserved;
+  }
   FILE* out = fopen(path, "w");
   if (out != NULL) {
     const char* slash = strrchr(self->path, '/');
@@ -128,32 +176,6 @@ static int write_plot(const replay* self, const char* path) {
   return mc_complain(MC_EXIT_FAILURE, "cannot write %s: %s", path, strerror(errno));
 }
 
-static void print_figures(const replay* self) {
-  const mc_trace* trace = &self->trace;
-  printf("allocations    %zu, and %zu frees\n", trace->block_count,
-         trace->step_count - trace->block_count);
-  printf("peak live      %zu bytes (%s)\n", self->peak_live, mc_format_size(self->peak_live).text);
-  printf("peak reserved  %zu bytes (%s)", self->peak_reserved,
-         mc_format_size(self->peak_reserved).text);
-  if (self->peak_live > 0) {
-    printf(", %.3f times peak live", (double)self->peak_reserved / (double)self->peak_live);
-  }
-  printf("\nvendor calls   %" PRIu64 "\n", self->backend_calls);
-  printf("time           %.3f ms\n", (double)self->nanoseconds / 1e6);
-}
-
-static void write_json(const replay* self) {
-  mc_json json = {0};
-  mc_json_open(&json, NULL, '{');
-  mc_json_integer(&json, "allocations", self->trace.block_count);
-  mc_json_integer(&json, "frees", self->trace.step_count - self->trace.block_count);
-  mc_json_integer(&json, "peakLiveBytes", self->peak_live);
-  mc_json_integer(&json, "peakReservedBytes", self->peak_reserved);
-  mc_json_integer(&json, "vendorCalls", self->backend_calls);
-  mc_json_integer(&json, "nanoseconds", (uint64_t)self->nanoseconds);
-  mc_json_close(&json, '}');
-}
-
 static bool is_same_file(const char* path, const char* other) {
   struct stat a;
   struct stat b;
@@ -161,10 +183,12 @@ static bool is_same_file(const char* path, const char* other) {
          a.st_ino == b.st_ino;
 }
 
-static int run(const mc_arguments* arguments) {
+int mc_replay(const mc_arguments* arguments, mc_loader load) {
   char* const* options = arguments->options;
-  replay self = {.path = arguments->operands[0], .snapshot = options[OPTION_SNAPSHOT]};
-  if (self.path == NULL) return mc_complain(MC_EXIT_USAGE, "replay needs a TRACE to read");
+  replay self = {.path = arguments->operands[0],
+                 .snapshot = options[OPTION_SNAPSHOT],
+                 .origin = {.place = "line", .stream_count = 1}};
+  if (self.path == NULL) return mc_complain(MC_EXIT_USAGE, "replay needs a FILE to read");
   uint64_t limit = 0;
   const char* problem = options[OPTION_LIMIT] ? mc_parse_size(options[OPTION_LIMIT], &limit) : NULL;
   if (problem != NULL) {
@@ -173,24 +197,39 @@ static int run(const mc_arguments* arguments) {
   if (is_same_file(self.path, options[OPTION_SVG]) || is_same_file(self.path, self.snapshot)) {
     return mc_complain(MC_EXIT_USAGE, "the output would overwrite the trace %s", self.path);
   }
-  int failed = read_trace(&self);
+  int failed = read_trace(&self, options[OPTION_DEVICE], load);
   if (failed == 0) failed = run_on_device(&self, arguments->operands[1], limit);
-  if (failed == 0) (options[OPTION_JSON] != NULL ? write_json : print_figures)(&self);
+  if (failed == 0) {
+    (options[OPTION_JSON] != NULL ? mc_report_json : mc_report_text)(&self.trace, &self.origin,
+                                                                     &self.figures);
+  }
   if (failed == 0 && options[OPTION_SVG] != NULL) failed = write_plot(&self, options[OPTION_SVG]);
+  free(self.handles);
+  free(self.addresses);
   mc_trace_destroy(&self.trace);
   return failed;
+}
+
+static int run(const mc_arguments* arguments) {
+  return mc_replay(arguments, mc_load_table);
 }
 
 const mc_command mc_replay_command = {
     .name = "replay",
     .summary = "Run an allocation trace through the pool",
-    .operands = "TRACE [SPEC]",
+    .operands = "FILE [SPEC]",
     .max_operands = 2,
     .details =
-        "TRACE is a CSV file, or - for standard input, with rows of op (alloc or free), id and\n"
-        "bytes. Without a SPEC the device is $MEGCORE_DEVICE, else cpu.",
+        "FILE, or - for standard input, is a CSV with rows of op (alloc or free), id and bytes.\n"
+        "'python -m megcore replay' also reads PyTorch's and torch_npu's memory snapshots, Chrome\n"
+        "traces of PyTorch's profiler, Ascend's operator_memory.csv and tables of lifetimes, "
+        "plain\n"
+        "or gzipped, of up to 4 GiB unpacked.\n"
+        "SPEC is the device to replay on; without it, $MEGCORE_DEVICE, else cpu.",
     .options =
         {
+            [OPTION_DEVICE] = {"device", "NAME",
+                               "which of the devices recorded in FILE; by default the fullest"},
             [OPTION_LIMIT] = {"limit", "SIZE", "the device's memory limit, such as 1.5GiB"},
             [OPTION_SVG] = {"svg", "FILE", "draw live and reserved memory"},
             [OPTION_SNAPSHOT] = {"snapshot", "FILE",

@@ -32,10 +32,11 @@ static bool take_mark(mc_rows* rows, size_t size) {
 
 static bool opens_field(const char* text, size_t size) {
   while (size > 0 && text[size - 1] == ' ') --size;
-  return size == 0 || strchr(",;\t|\"", text[size - 1]) != NULL;
+  return size == 0 || strchr(",;\t\"", text[size - 1]) != NULL;
 }
 
 bool mc_rows_next(mc_rows* rows) {
+  rows->text[0] = '\0';
   rows->line = rows->lines_read + 1;
   size_t size = 0;
   bool in_quotes = false;
@@ -49,37 +50,26 @@ bool mc_rows_next(mc_rows* rows) {
       if (!in_quotes) break;
       character = ' ';
     }
-    if (character == 0) return stop(rows, "this is not text: save the trace as CSV in UTF-8");
+    if (character == 0)
+      return stop(rows, "this is not text: unpack an archive, and save a workbook as CSV");
     if (size == MC_MAX_ROW_BYTES) {
       return stop(rows, in_quotes ? "a quote is not closed" : "the row is longer than 4096 bytes");
     }
     if (character == '"') in_quotes = !in_quotes && opens_field(rows->text, size);
     rows->text[size++] = (char)character;
     if (take_mark(rows, size)) size = 0;
+    rows->text[size] = '\0';
   }
-  rows->text[size] = '\0';
   if (ferror(rows->file)) return stop(rows, strerror(errno));
   if (in_quotes) return stop(rows, "a quote is not closed");
+  rows->lacks_line_end |= size > 0 && character == EOF;
   return size > 0 || character != EOF;
-}
-
-/* The length of a no-break or narrow space at `text`, or 0. */
-static size_t wide_space(const char* text) {
-  static const char* const spaces[] = {"\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x89"};
-  for (size_t i = 0; i < sizeof spaces / sizeof *spaces; ++i) {
-    if (strncmp(text, spaces[i], strlen(spaces[i])) == 0) return strlen(spaces[i]);
-  }
-  return 0;
 }
 
 /* Copies one field to *out, and returns where it ends. */
 static const char* copy_field(const char* in, char delimiter, char** out) {
   for (bool in_quotes = false; *in != '\0' && (in_quotes || *in != delimiter); ++in) {
-    const size_t space = wide_space(in);
-    if (space > 0) {
-      *(*out)++ = ' ';
-      in += space - 1;
-    } else if (*in != '"') {
+    if (*in != '"') {
       *(*out)++ = *in;
     } else if (in_quotes && in[1] == '"') {
       *(*out)++ = *in++;
@@ -95,11 +85,11 @@ void mc_fields_split(const char* row, char delimiter, mc_fields* fields) {
   char* out = fields->text;
   fields->count = 0;
   for (size_t index = 0; index < MC_MAX_FIELDS; ++index, ++row) {
-    if (delimiter == ' ') row += strspn(row, " ");
     char* field = out;
     row = copy_field(row, delimiter, &out);
     fields->fields[index] = mc_trim(field);
     if (*fields->fields[index] != '\0') fields->count = index + 1;
+    fields->count_with_empty = index + 1;
     if (*row == '\0') break;
   }
 }

@@ -15,20 +15,22 @@ typedef struct {
   size_t lines_read;
   int utf16; /* 0, or the mark's first byte */
   bool after_return;
+  bool lacks_line_end;
   const char* problem; /* why mc_rows_next has stopped early */
   char text[MC_MAX_ROW_BYTES + 1];
 } mc_rows;
 
 typedef struct {
   size_t count; /* up to the last field that is not empty */
+  size_t count_with_empty;
   char* fields[MC_MAX_FIELDS];
   char text[MC_MAX_ROW_BYTES + 1];
 } mc_fields;
 
-/* Reads a row into `text`. False at the end, or with `problem` set. */
+/* Reads a row into `text`. False at the end, or with `problem` set and the row's start. */
 bool mc_rows_next(mc_rows* rows);
 
-/* Removes quotes and the spaces around fields. A space as delimiter stands for any run of them. */
+/* Removes quotes and the spaces around fields. */
 void mc_fields_split(const char* row, char delimiter, mc_fields* fields);
 
 #endif

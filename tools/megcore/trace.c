@@ -1,6 +1,5 @@
 #include "tools/megcore/trace.h"
 
-#include <ctype.h>
 #include <search.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -32,6 +31,12 @@ typedef struct {
   char delimiter; /* 0 until the table has begun */
   size_t columns[COLUMNS];
   size_t width;
+  size_t width_with_empty;
+  bool has_text;
+  size_t unknown_line; /* the first with enough fields for a table, before the table */
+  char unknown[80];
+  size_t doubtful_line; /* the first whose size and next field could be one number */
+  bool is_ragged;
   void* live; /* a tree of live_block */
 } reader;
 
@@ -71,83 +76,82 @@ static bool read_header(reader* self) {
   }
   memcpy(self->columns, columns, sizeof columns);
   self->width = self->row.count;
+  self->width_with_empty = self->row.count_with_empty;
   return true;
 }
 
-/* Also with a misspelt op, so that such a row is refused and not taken for a title. */
-static bool looks_like_data(const mc_fields* row, char delimiter) {
-  if (row->count < COLUMNS) return false;
-  if (is_alloc(row->fields[OP]) || is_free(row->fields[OP])) {
-    return delimiter != ' ' || isdigit((unsigned char)row->fields[BYTES][0]);
+static void note_stranger(reader* self, char delimiter) {
+  mc_foreign* foreign = &self->trace->foreign;
+  if (foreign->kind == MC_FOREIGN_NONE) {
+    *foreign = (mc_foreign){mc_foreign_by_header(self->row.fields, self->row.count), delimiter,
+                            self->rows.line};
   }
-  uint64_t number;
-  return delimiter != ' ' && mc_parse_number(row->fields[BYTES], &number) == NULL;
+  if (self->unknown_line != 0) return;
+  self->unknown_line = self->rows.line;
+  snprintf(self->unknown, sizeof self->unknown, "%.79s", self->rows.text);
 }
 
-/* Sets the delimiter if this row is the header, or the first of a table that has none. */
-static void look_for_table(reader* self) {
-  for (const char* delimiter = ",;\t| "; *delimiter != '\0' && self->delimiter == 0; ++delimiter) {
-    mc_fields_split(self->rows.text, *delimiter, &self->row);
-    if (read_header(self) || looks_like_data(&self->row, *delimiter)) self->delimiter = *delimiter;
-  }
-}
-
-/* Copies "1,234,567" or "1 234" without its separators, and drops a fraction of zeroes. False if
- * the text has any other form. */
-static bool ungroup(const char* text, char* digits) {
-  size_t count = strspn(text, "0123456789");
-  if (count == 0) return false;
-  memcpy(digits, text, count);
-  const char* at = text + count;
-  const char separator = *at;
-  if (count <= 3 && *text != '0' && separator != '\0' && strchr(",. '_", separator) != NULL) {
-    for (; *at == separator && strspn(at + 1, "0123456789") == 3; at += 4, count += 3) {
-      memcpy(digits + count, at + 1, 3);
-    }
-  }
-  digits[count] = '\0';
-  return *at == '\0' || ((*at == '.' || *at == ',') && at[1 + strspn(at + 1, "0")] == '\0');
-}
-
-static bool has_exponent(const char* text) {
-  const char* mark = text + strspn(text, "0123456789.,");
-  return mark > text && tolower((unsigned char)*mark) == 'e' &&
-         (mark[1] == '+' || isdigit((unsigned char)mark[1]));
-}
-
-/* Copies the digits of "1.2288E+04". False unless it shows every digit of a whole number. */
-static bool expand_exponent(const char* text, char* digits) {
-  if (!isdigit((unsigned char)text[0]) || (text[1] != '.' && text[1] != ',')) return false;
-  const char* fraction = text + 2;
-  const size_t shown = strspn(fraction, "0123456789");
-  if (tolower((unsigned char)fraction[shown]) != 'e') return false;
-  char* end = NULL;
-  const size_t exponent = strtoul(fraction + shown + 1, &end, 10);
-  if (*end != '\0' || exponent > shown || exponent + strspn(fraction + exponent, "0") != shown) {
+static bool refuse_header(reader* self) {
+  if (self->unknown_line == 0) {
+    snprintf(self->trace->error, sizeof self->trace->error,
+             "%sfound neither the header op,id,bytes nor a row such as alloc,1,4096",
+             self->has_text ? "" : "the file is empty: ");
     return false;
   }
-  sprintf(digits, "%c%.*s", text[0], (int)exponent, fraction);
-  return true;
+  self->rows.line = self->unknown_line;
+  return fail(self,
+              "unknown header '%s'; expected the columns op, id and bytes, or a row such as "
+              "alloc,1,4096",
+              self->unknown);
+}
+
+/* Sets the delimiter if this row is the header, or the first of a table that has none. After a row
+ * that could be a header, the order of the columns is unknown, so only a known header will do. */
+static bool look_for_table(reader* self) {
+  for (const char* delimiter = ",;\t"; *delimiter != '\0' && self->delimiter == 0; ++delimiter) {
+    mc_fields_split(self->rows.text, *delimiter, &self->row);
+    if (self->row.count < COLUMNS) continue;
+    const bool is_data = is_alloc(self->row.fields[OP]) || is_free(self->row.fields[OP]);
+    if (is_data && self->unknown_line != 0) return refuse_header(self);
+    if (is_data || read_header(self)) {
+      self->delimiter = *delimiter;
+    } else {
+      note_stranger(self, *delimiter);
+    }
+  }
+  return self->delimiter != 0 || self->rows.line <= MAX_TITLE_LINES || refuse_header(self);
+}
+
+static size_t count_digits(const char* text) {
+  return strspn(text, "0123456789");
+}
+
+/* Copies "1,234,567" without its commas. Any other text is returned as it is. */
+static const char* ungroup(const char* text, char* digits) {
+  size_t count = count_digits(text);
+  if (count == 0 || count > 3 || *text == '0') return text;
+  memcpy(digits, text, count);
+  const char* at = text + count;
+  for (; *at == ',' && count_digits(at + 1) == 3; at += 4, count += 3) {
+    memcpy(digits + count, at + 1, 3);
+  }
+  memcpy(digits + count, at, strlen(at) + 1);
+  return *at == '\0' || *at == '.' ? digits : text;
 }
 
 static bool read_bytes(reader* self, const char* text, uint64_t* bytes) {
-  char digits[MC_MAX_ROW_BYTES + 1];
   if (*text == '\0') return fail(self, "the size is missing");
-  if (ungroup(text, digits)) {
-    const size_t length = strlen(text);
-    if (length > 4 && strlen(digits) == length - 1 && strcmp(text + length - 4, ".000") == 0) {
-      return fail(self, "the size '%.60s' could be %.*s or %s; write it as digits alone", text,
-                  (int)length - 4, text, digits);
-    }
-    text = digits;
-  } else if (has_exponent(text)) {
-    if (!expand_exponent(text, digits)) {
-      return fail(self, "the size '%.60s' has been rounded; save the column as whole numbers",
-                  text);
-    }
-    text = digits;
+  const int whole = (int)count_digits(text);
+  if (whole <= 3 && strcmp(text + whole, ".000") == 0) {
+    return fail(self, "the size '%s' could be %.*s or %.*s000; write it as digits alone", text,
+                whole, text, whole, text);
   }
-  const char* problem = mc_parse_number(text, bytes) == NULL ? NULL : mc_parse_size(text, bytes);
+  if (strcasestr(text, "e+") != NULL) {
+    return fail(self, "the size '%.60s' may have been rounded; save the column as whole numbers",
+                text);
+  }
+  char digits[MC_MAX_ROW_BYTES + 1];
+  const char* problem = mc_parse_size(ungroup(text, digits), bytes);
   return problem == NULL || fail(self, "bad size '%.60s': %s", text, problem);
 }
 
@@ -211,6 +215,25 @@ static const char* field(const reader* self, size_t column) {
   return self->columns[column] < self->row.count ? self->row.fields[self->columns[column]] : "";
 }
 
+/* An unquoted 1,024 spills into the next column. Where that one is spare, only a zero in front or
+ * rows of unequal length show it. */
+static bool check_spill(reader* self) {
+  const char* size = field(self, BYTES);
+  const size_t after = self->columns[BYTES] + 1;
+  const char* next = after < self->row.count ? self->row.fields[after] : "";
+  const bool is_doubtful = self->delimiter == ',' && strlen(size) <= 3 && *size > '0' &&
+                           size[count_digits(size)] == '\0' && strlen(next) == 3 &&
+                           count_digits(next) == 3;
+  const bool is_padded = is_doubtful && *next == '0';
+  if (is_padded || (is_doubtful && self->doubtful_line == 0)) self->doubtful_line = self->rows.line;
+  self->is_ragged |= self->row.count_with_empty != self->width_with_empty;
+  if (!is_padded && (self->doubtful_line == 0 || !self->is_ragged)) return true;
+  self->rows.line = self->doubtful_line;
+  return fail(self,
+              "the size and the next field could be one number with a comma in it; write sizes as "
+              "digits alone, and give every row all its fields");
+}
+
 static bool read_row(reader* self) {
   mc_fields_split(self->rows.text, self->delimiter, &self->row);
   const char* op = field(self, OP);
@@ -223,29 +246,45 @@ static bool read_row(reader* self) {
                 self->row.count, self->width);
   }
   if (*field(self, ID) == '\0') return fail(self, "the id is missing");
-  return (is_alloc(op) ? read_alloc : read_free)(self, field(self, ID), field(self, BYTES));
+  if (is_free(op)) return read_free(self, field(self, ID), field(self, BYTES));
+  return check_spill(self) && read_alloc(self, field(self, ID), field(self, BYTES));
+}
+
+static void note_start(reader* self) {
+  if (self->has_text) return;
+  self->has_text = self->rows.text[strspn(self->rows.text, " \t")] != '\0';
+  self->trace->foreign.kind = mc_foreign_by_start(self->rows.text);
 }
 
 static bool read_all(reader* self) {
   while (mc_rows_next(&self->rows)) {
     if (self->rows.line > MAX_LINES) return fail(self, "a trace has at most a billion lines");
+    note_start(self);
     if (self->rows.text[strspn(self->rows.text, " \t")] == '#') continue;
-    if (self->delimiter == 0) look_for_table(self);
-    if (self->delimiter == 0 && self->rows.line > MAX_TITLE_LINES) break;
+    if (self->delimiter == 0 && !look_for_table(self)) return false;
     if (self->delimiter != 0 && !read_row(self)) return false;
   }
+  note_start(self);
   if (self->rows.problem != NULL) return fail(self, "%s", self->rows.problem);
-  if (self->delimiter != 0) return true;
-  snprintf(self->trace->error, sizeof self->trace->error,
-           "found neither the header op,id,bytes nor a row such as alloc,1,4096");
-  return false;
+  return self->delimiter != 0 || refuse_header(self);
 }
 
 bool mc_trace_read(FILE* file, mc_trace* trace) {
   *trace = (mc_trace){0};
-  reader self = {.trace = trace, .rows.file = file, .columns = {OP, ID, BYTES}, .width = COLUMNS};
+  reader self = {.trace = trace,
+                 .rows.file = file,
+                 .columns = {OP, ID, BYTES},
+                 .width = COLUMNS,
+                 .width_with_empty = COLUMNS};
   const bool is_read = read_all(&self);
   tdestroy(self.live, free);
+  if (self.delimiter != 0) trace->foreign.kind = MC_FOREIGN_NONE;
+  trace->lacks_line_end = self.rows.lacks_line_end;
+  if (!is_read && trace->lacks_line_end && self.delimiter != 0) {
+    const size_t used = strlen(trace->error);
+    snprintf(trace->error + used, sizeof trace->error - used,
+             " (the file ends inside a line, so it may have been cut short)");
+  }
   return is_read;
 }
 

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "tools/megcore/foreign.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -21,7 +23,9 @@ typedef struct {
   mc_trace_step* steps;
   size_t step_count;
   size_t block_count;
-  char error[512]; /* names the line and the cause */
+  bool lacks_line_end; /* so the last row may have been cut short */
+  mc_foreign foreign;  /* after a failure, what the file is instead */
+  char error[1024];    /* names the line and the cause */
 } mc_trace;
 
 /* Every free in the result has its allocation. Call mc_trace_destroy after a failure too. */
