@@ -2,9 +2,16 @@ load("//tools/bazel:defs.bzl", "mc_c_library")
 
 exports_files(["megcore/_library.py"])
 
-# pip builds the package without Bazel. This target gives the file warnings and clang-tidy.
+# pip builds the package without Bazel. These targets give the files warnings and clang-tidy.
 mc_c_library(
     name = "capsules",
     srcs = ["capsules.c"],
     tags = ["native-only"],
+)
+
+mc_c_library(
+    name = "replay",
+    srcs = ["replay.c"],
+    tags = ["native-only"],
+    deps = ["//tools/megcore:replay"],
 )

@@ -19,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 CORE_FOLDERS = ["hal", "megcore", "devices/atlas", "devices/cpu", "devices/cuda", "devices/sim"]
 INCLUDE_FOLDERS = ["hal/include", "megcore/include"]
+COMMAND_FOLDER = "tools/megcore"
+NOT_FOR_REPLAY = {"bench.c", "info.c", "main.c", "measure.c"}
 VERSION_SCRIPT = "tools/install/libmegcore.lds"
 
 # As in tools/bazel/defs.bzl and tools/install/BUILD.
@@ -62,6 +64,15 @@ def _cc(*arguments: str | Path) -> None:
         raise SystemExit("megcore did not build; the compiler's messages are above")
 
 
+def _build_replay(core: Path) -> Path:
+    sources = [x for x in _find([COMMAND_FOLDER], "*.c") if x.name not in NOT_FOR_REPLAY]
+    sources += [ROOT / "hal/host/text.c", ROOT / "integrations/python/replay.c"]
+    library = core.with_name("libmegcore_replay.so")
+    # The core is loaded before it, and is found again by its soname.
+    _cc(*COMPILE, *LINK, *sources, core, *LINK_CORE, "-o", library)
+    return library
+
+
 def _build_libraries(work: Path) -> list[Path]:
     def compile_one(source: Path) -> Path:
         output = work / ("-".join(source.relative_to(ROOT).parts) + ".o")
@@ -75,7 +86,7 @@ def _build_libraries(work: Path) -> list[Path]:
     core = work / f"libmegcore.so.{_version().partition('.')[0]}"
     names = [f"-Wl,-soname,{core.name}", "-Xlinker", f"--version-script={ROOT / VERSION_SCRIPT}"]
     _cc(*LINK, *names, *objects, *LINK_CORE, "-o", core)
-    return [core, capsules]
+    return [core, capsules, _build_replay(core)]
 
 
 def _record(name: str, content: bytes) -> str:
@@ -90,7 +101,6 @@ def build_wheel(
     tag = "py3-none-" + re.sub(r"[-.]", "_", sysconfig.get_platform())
     with tempfile.TemporaryDirectory() as work:
         folders = {
-            "megcore": _find(["integrations/python/megcore"], "*"),
             "megcore/lib": _build_libraries(Path(work)),
             "megcore/include": _find(INCLUDE_FOLDERS, "*.h"),
             "megcore/shims": _find(["integrations/torch"], "*.cc")
@@ -98,6 +108,8 @@ def build_wheel(
             f"{release}.dist-info": [ROOT / "LICENSE"],
         }
         files = {f"{to}/{x.name}": x.read_bytes() for to, paths in folders.items() for x in paths}
+    for source in _find(["integrations/python/megcore"], "*"):
+        files[str(source.relative_to(ROOT / "integrations/python"))] = source.read_bytes()
     files[f"{release}.dist-info/METADATA"] = _metadata()
     files[f"{release}.dist-info/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: megcore_build\nRoot-Is-Purelib: false\nTag: {tag}\n"
@@ -116,7 +128,7 @@ def build_wheel(
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     release = f"megcore-{_version()}"
-    paths = _find([*CORE_FOLDERS, "integrations/python", "integrations/torch"], "*")
+    paths = _find([*CORE_FOLDERS, COMMAND_FOLDER, "integrations/python", "integrations/torch"], "*")
     paths += [ROOT / name for name in ("LICENSE", "pyproject.toml", VERSION_SCRIPT)]
     with tarfile.open(Path(sdist_directory, f"{release}.tar.gz"), "w:gz") as archive:
         for path in paths:
