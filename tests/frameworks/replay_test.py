@@ -343,6 +343,7 @@ class AscendTables(ReplayTest):
             ("released before", self.TABLE.replace("335.001", "305.001")),
             ("'Size(pages)' has no known unit", self.TABLE.replace("(KB)", "(pages)")),
             ("is there twice", self.TABLE.replace("Name", "Size(MB)")),
+            ("damaged or cut short", self.TABLE.replace(",2,NPU", ',2,"NPU')),
             ("the header needs", "Name,Size(KB),Allocation Time(us)\na,1,1\n"),
         ):
             self.refused(cause, content)

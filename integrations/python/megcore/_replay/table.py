@@ -17,7 +17,7 @@ class Table:
         self._skipped = header_line - 1
         text = io.TextIOWrapper(watched(data), encoding_of(data), "replace", newline="")
         lines = itertools.islice(text, self._skipped, None)
-        self._rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        self._rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         self.lacks_line_end = not data[-2:].rstrip(b"\0").endswith((b"\n", b"\r"))
         self.header = self._next_row() or []
 
@@ -50,12 +50,12 @@ class Table:
         counts = f"the row has {len(row)} fields, and the header {len(self.header)}"
         if len(row) > len(self.header):
             raise Refusal(f"{counts}; write numbers without separators")
-        is_last = self.lacks_line_end and next(self._rows, None) is None
+        is_last = self.lacks_line_end and self._next_row() is None
         raise Refusal(f"{counts}: the file was cut short" if is_last else counts)
 
     def _next_row(self) -> list[str] | None:
         try:
             row = next(self._rows, None)
         except csv.Error as error:
-            raise Refusal(f"line {self.line}: the table is damaged: {error}") from None
+            raise Refusal(f"line {self.line}: the table is damaged or cut short: {error}") from None
         return None if row is None else [field.strip() for field in row]
