@@ -26,6 +26,7 @@ mc_c_library(
     name = "thread",
     srcs = ["thread.c"],
     hdrs = ["thread.h"],
+    deps = [":float_mode"],
 )
 
 mc_c_library(
@@ -69,6 +70,11 @@ mc_c_library(
     name = "memory_file",
     srcs = ["memory_file.c"],
     hdrs = ["memory_file.h"],
+)
+
+mc_c_library(
+    name = "float_mode",
+    hdrs = ["float_mode.h"],
 )
 
 mc_c_library(
@@ -135,6 +141,7 @@ mc_c_library(
     # At -O2, GCC leaves loops of unknown length scalar.
     copts = ["-ftree-vectorize"],
     deps = [
+        ":float_mode",
         ":short_floats",
         "//hal/include",
     ],

@@ -1,5 +1,6 @@
 #include "hal/host/reduce.h"
 
+#include "hal/host/float_mode.h"
 #include "hal/host/short_floats.h"
 
 #if defined(__x86_64__)
@@ -85,15 +86,6 @@ static void sum_bf16(void* restrict dst, const void* restrict src, size_t size) 
   (__builtin_cpu_supports("avx2") ? sum_bf16_with_avx2 : sum_bf16_portably)(dst, src, size);
 }
 
-/* Round to nearest, keep subnormals, trap nothing. */
-enum { PLAIN_FLOAT_MODE = 0x1f80 };
-
-static uint64_t swap_float_mode(uint64_t mode) {
-  const unsigned before = _mm_getcsr();
-  _mm_setcsr((unsigned)mode);
-  return before;
-}
-
 #else
 
 static void sum_f16(void* restrict dst, const void* restrict src, size_t size) {
@@ -102,17 +94,6 @@ static void sum_f16(void* restrict dst, const void* restrict src, size_t size) {
 
 static void sum_bf16(void* restrict dst, const void* restrict src, size_t size) {
   sum_bf16_portably(dst, src, size);
-}
-
-enum { PLAIN_FLOAT_MODE = 0 };
-
-static uint64_t swap_float_mode(uint64_t mode) {
-  uint64_t before = mode;
-#if defined(__aarch64__)
-  __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-  if (before != mode) __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
-#endif
-  return before;
 }
 
 #endif
@@ -144,15 +125,15 @@ typedef struct {
   size_t piece;
 } job;
 
-/* Frameworks turn subnormals off for speed, and threads inherit that. */
+/* Frameworks turn subnormals off for speed, which must not change these results. */
 static void run_piece(void* user, size_t index, size_t thread) {
   (void)thread;
   const job* whole = user;
   const size_t offset = index * whole->piece;
   const size_t left = whole->size - offset;
-  const uint64_t mode = swap_float_mode(PLAIN_FLOAT_MODE);
+  const mc_float_mode mode = mc_float_mode_swap(MC_PLAIN_FLOAT_MODE);
   whole->run(whole->dst + offset, whole->src + offset, left < whole->piece ? left : whole->piece);
-  swap_float_mode(mode);
+  mc_float_mode_swap(mode);
 }
 
 void mc_host_reduce(void* dst, const void* src, size_t size, megcoreElementType_t type,

@@ -7,6 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hal/host/float_mode.h"
+
 enum {
   SECOND = 1000000000,
   ROUNDS_PER_CLOCK_READ = 16,
@@ -36,7 +38,9 @@ int mc_thread_start(pthread_t* thread, const char* name, void* (*body)(void*), v
   const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
   for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i) sigdelset(&blocked, faults[i]);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  const mc_float_mode mode = mc_float_mode_swap(MC_PLAIN_FLOAT_MODE);
   const int error = pthread_create(thread, NULL, body, argument);
+  mc_float_mode_swap(mode);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (error == 0) pthread_setname_np(*thread, name);
   return error;

@@ -13,8 +13,8 @@
 /* Monotonic nanoseconds: the clock of all deadlines. */
 int64_t mc_now(void);
 
-/* Starts a thread with all signals blocked, so that the program's handlers never run on it. `name`
- * has at most 15 characters. Returns 0 or an errno value. */
+/* Starts a thread with all signals blocked, so that the program's handlers never run on it, and in
+ * the plain floating-point mode. `name` has at most 15 characters. Returns 0 or an errno value. */
 int mc_thread_start(pthread_t* thread, const char* name, void* (*body)(void*), void* argument);
 
 /* Sleeps while *word == expected, until woken or the deadline. May return early. */

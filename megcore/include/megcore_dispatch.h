@@ -1,4 +1,5 @@
-/* Running host code in queue order. */
+/* Running host code in queue order. On whichever thread it runs, it starts in the floating-point
+ * mode that the submitting thread had at the call. */
 #ifndef MEGCORE_DISPATCH_H_
 #define MEGCORE_DISPATCH_H_
 

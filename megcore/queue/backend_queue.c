@@ -56,7 +56,10 @@ static void run_callback(void* user, megcoreStatus_t status) {
   const bool must_run = status == megcoreSuccess && !due->command.operation->traits.never_races &&
                         (mc_failure_peek(&queue->timeline, due->sequence) == megcoreSuccess ||
                          queue->device->has_unskippable_writes);
+  const mc_float_mode vendors = mc_float_mode_now();
+  mc_command_take_mode(&due->command);
   mc_queue_run(queue, &due->command, due->sequence, must_run, due->timer);
+  mc_float_mode_swap(vendors);
   mc_free(due);
 }
 
@@ -69,6 +72,7 @@ static bool call_back(mc_queue* queue, const mc_command* command, mc_event* time
   if (sent == NULL) return false;
   mc_timeline_begin_work(timeline);
   *sent = (callback){*command, queue, timeline->submitted + 1, timer};
+  mc_command_note_mode(&sent->command);
   if (command->payload_size > 0)
     sent->command.payload = memcpy(sent + 1, command->payload, command->payload_size);
   mc_timer_take(timer, sent->sequence);

@@ -5,6 +5,7 @@
 #include <megcore_kernel.h>
 #include <megcore_stream.h>
 
+#include "hal/host/float_mode.h"
 #include "hal/host/layout.h"
 #include "megcore/memory/place.h"
 #include "megcore/timeline/event.h"
@@ -46,6 +47,7 @@ typedef struct mc_command {
       void* user;
       size_t count;
       size_t argument_bytes;
+      mc_float_mode float_mode; /* see mc_command_note_mode */
     };
     struct {
       mc_stamp stamp;
@@ -114,6 +116,16 @@ mc_placement mc_plan_callback(mc_queue* queue, const mc_command* command);
 static inline megcoreStatus_t mc_command_visit_memory(const mc_command* command,
                                                       mc_memory_visitor visit, void* context) {
   return command->operation->visit_memory(command, visit, context);
+}
+
+/* User code runs in its submitter's floating-point mode. A queue that hands a command to another
+ * thread calls the first of these on its copy, and that thread the second. */
+static inline void mc_command_note_mode(mc_command* command) {
+  if (command->operation->traits.runs_user_code) command->float_mode = mc_float_mode_now();
+}
+
+static inline void mc_command_take_mode(const mc_command* command) {
+  if (command->operation->traits.runs_user_code) mc_float_mode_swap(command->float_mode);
 }
 
 /* Users are promised that such a command is complete on return. */

@@ -101,7 +101,10 @@ static void* worker_main(void* argument) {
       }
       head += slots_of(command);
       mc_event* timer = self->timers != NULL ? take_timer(self, command) : NULL;
-      if (command->operation != NULL) mc_queue_run(queue, command, head, false, timer);
+      if (command->operation != NULL) {
+        mc_command_take_mode(command);
+        mc_queue_run(queue, command, head, false, timer);
+      }
       if (command->payload_size > MAX_PAYLOAD) mc_free((void*)command->payload);
       complete(queue, self, head);
     }
@@ -172,6 +175,7 @@ static megcoreStatus_t submit(mc_queue* queue, const mc_command* command, mc_eve
   const size_t at = (self->tail + skipped) % SLOTS;
   mc_command* slot = &self->ring[at];
   *slot = *command;
+  if (command->operation != NULL) mc_command_note_mode(slot);
   if (command->payload_size > 0) {
     slot->payload =
         memcpy(payload != NULL ? payload : slot + 1, command->payload, command->payload_size);

@@ -26,6 +26,7 @@ typedef struct {
   mc_slot slot;
   mc_queue* queue;
   const mc_command* command;
+  mc_float_mode float_mode;
   _Atomic bool has_run;
 } task;
 
@@ -45,16 +46,20 @@ static task* begin_task(void* handle) {
 static void run_task(void* handle) {
   task* pending = begin_task(handle);
   if (pending == NULL) return;
+  const mc_float_mode clients = mc_float_mode_swap(pending->float_mode);
   run(pending->queue, pending->command, NULL);
+  mc_float_mode_swap(clients);
   mc_table_release(pending);
 }
 
 static void run_item(void* handle, size_t index, size_t thread) {
   task* pending = begin_task(handle);
   if (pending == NULL) return;
+  const mc_float_mode clients = mc_float_mode_swap(pending->float_mode);
   mc_enter_host_function();
   pending->command->item_function(pending->command->user, index, thread);
   mc_leave_host_function();
+  mc_float_mode_swap(clients);
   mc_table_release(pending);
 }
 
@@ -92,6 +97,7 @@ static megcoreStatus_t submit(mc_queue* queue, const mc_command* command, mc_eve
   if (pending == NULL) return status;
   pending->queue = queue;
   pending->command = command;
+  pending->float_mode = mc_float_mode_now();
   void* handle = mc_table_publish(pending);
   mc_table_retain(pending);
   status = dispatch(queue, command, handle);

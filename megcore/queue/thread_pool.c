@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "hal/host/float_mode.h"
 #include "megcore/base/list.h"
 
 /* A thread takes this share of what is left each time: few atomics, yet an even finish. */
@@ -16,6 +17,7 @@ typedef struct {
   size_t count;
   size_t threads;
   int64_t spin_ns;
+  mc_float_mode float_mode;
   int owner_cpu;
   uint32_t forks;
   size_t joined;            /* under the pool's lock */
@@ -57,6 +59,7 @@ static int64_t help(job* work) {
   _Atomic uint32_t* helpers = &work->helpers;
   ++*helpers;
   mc_unlock(&pool.lock);
+  mc_float_mode_swap(work->float_mode);
   work_on(work, thread);
   /* The job may be gone after this; a wake-up only uses its address. */
   if (--*helpers == OWNER_SLEEPS) mc_futex_wake(helpers, 1);
@@ -162,6 +165,7 @@ void mc_thread_pool_run(size_t threads, int64_t spin_ns, megcoreParallelFunction
               .count = count,
               .threads = mc_min(threads, count),
               .spin_ns = spin_ns,
+              .float_mode = mc_float_mode_now(),
               .owner_cpu = sched_getcpu(),
               .joined = 1};
   post(&work);

@@ -88,6 +88,7 @@ static bool run_ready(void) {
     more = &watch->link != last;
     mc_unlock(&lock);
     ++mc_thread.in_callback;
+    mc_float_mode_swap(watch->float_mode);
     watch->run(watch->object);
     --mc_thread.in_callback;
     mc_lock(&lock);
@@ -126,7 +127,8 @@ megcoreStatus_t mc_watch_start(void) {
 }
 
 void mc_watch_add(mc_watch* watch, mc_stamp stamp, void (*run)(void* object), void* object) {
-  *watch = (mc_watch){.sequence = stamp.sequence, .run = run, .object = object};
+  *watch = (mc_watch){
+      .sequence = stamp.sequence, .run = run, .object = object, .float_mode = mc_float_mode_now()};
   mc_lock(&lock);
   if (stamp.timeline == NULL) {
     mc_list_append(&ready, &watch->link);

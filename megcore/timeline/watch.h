@@ -3,6 +3,7 @@
  * when the backend refuses every way of polling it. */
 #pragma once
 
+#include "hal/host/float_mode.h"
 #include "megcore/base/list.h"
 #include "megcore/base/process.h"
 #include "megcore/timeline/stamp.h"
@@ -13,6 +14,7 @@ typedef struct {
   uint64_t sequence;
   void (*run)(void* object);
   void* object;
+  mc_float_mode float_mode;
 } mc_watch;
 
 /* A queue's watches, by sequence number. Under the watcher's lock. */
@@ -28,7 +30,7 @@ megcoreStatus_t mc_watch_start(void);
 /* Has run(object) called on the thread, once the stamp is reached or its queue is unusable. A null
  * queue means at once. The caller keeps a reference to the queue until then. Safe in a host
  * function, and under any lock that comes before the watcher's in a fork. A forked child forgets
- * the watches of its parent. */
+ * the watches of its parent. `run` starts in the caller's floating-point mode. */
 void mc_watch_add(mc_watch* watch, mc_stamp stamp, void (*run)(void* object), void* object);
 
 /* See mc_timeline_ops.alarm. */

@@ -22,6 +22,7 @@ typedef struct {
   _Atomic uint32_t answered;
   megcoreAcquireCallback_t callback; /* null if a thread waits for it */
   void* user;
+  mc_float_mode float_mode; /* of the thread that asked, which need not be the one that answers */
   mc_watch watch;
 } request;
 
@@ -163,6 +164,7 @@ static void call_back(void* object) {
   void* user = asked->user;
   megcoreComputingHandle_t computing = NULL;
   const megcoreStatus_t status = lend(asked->granted, &computing);
+  mc_float_mode_swap(asked->float_mode);
   mc_free(asked);
   callback(user, status, computing);
 }
@@ -214,6 +216,7 @@ static megcoreStatus_t acquire_later(computing_pool* pool, megcoreAcquireCallbac
   if (asked == NULL) return mc_fail_host_memory();
   asked->callback = callback;
   asked->user = user;
+  asked->float_mode = mc_float_mode_now();
   ask(pool, asked);
   return megcoreSuccess;
 }
