@@ -3,6 +3,7 @@
 #include "devices/cpu/backend.h"
 #include "devices/cuda/backend.h"
 #include "devices/sim/backend.h"
+#include "hal/host/descriptor.h"
 #include "megcore/api/call.h"
 #include "megcore/api/compose/arena.h"
 #include "megcore/api/compose/uses.h"
@@ -20,6 +21,14 @@
 static const megcoreBackendEntry_t backends[] = {mc_cpu_backend, mc_sim_backend, mc_atlas_backend,
                                                  mc_cuda_backend, NULL};
 
+static void streams_at_fork(mc_fork_phase phase) {
+  if (phase == MC_FORK_BEFORE) {
+    mc_streams_before_fork();
+  } else {
+    mc_streams_after_fork(phase == MC_FORK_CHILD);
+  }
+}
+
 /* In the order in which their locks nest, which is not that of the layers. */
 static const struct {
   void (*run)(mc_fork_phase phase);
@@ -35,7 +44,7 @@ static const struct {
                   {.run = mc_mappings_at_fork},      {.run = mc_registrations_at_fork},
                   {.lock = &mc_regions_lock},        {.run = mc_thread_pool_at_fork},
                   {.lock = &mc_faults_lock},         {.lock = &mc_tables_lock},
-                  {.lock = &mc_handlers_lock}};
+                  {.lock = &mc_handlers_lock},       {.run = streams_at_fork}};
 
 /* Afterwards in reverse, so that a handler may use the modules that follow it. */
 static void at_fork(mc_fork_phase phase) {

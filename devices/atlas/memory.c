@@ -1,10 +1,8 @@
 /* Device and pinned allocations, and telling whose an address is. */
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "devices/atlas/slots.h"
+
+#include "hal/host/protection.h"
 
 /* No machine has this much, and ACL calls a size that overflows when padded a bad argument. */
 #define HOPELESS_SIZE (SIZE_MAX / 2)
@@ -50,18 +48,15 @@ static void free_host(void* device, void* address, size_t size, void* token) {
   mc_atlas_unbind(&scope);
 }
 
-/* Where ACL cannot tell, memory that the CPU can read is the host's. The kernel reads for us, so
- * nothing faults; the bare system call keeps sanitizers from judging the address. */
+/* Where ACL cannot tell, memory that the CPU can read is the host's. */
 static megcoreStatus_t identify_by_reading(const void* address, int* on_device) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) {
+  const mc_protection found = mc_probe_byte(address);
+  if (found == MC_PROTECTION_UNKNOWN) {
     return mc_atlas_services->fail(megcoreErrorResourceLimit,
                                    "out of file descriptors while inferring the direction of a "
                                    "copy; give its kind");
   }
-  *on_device = syscall(SYS_write, ends[1], address, (size_t)1) < 0 && errno == EFAULT;
-  close(ends[0]);
-  close(ends[1]);
+  *on_device = found == MC_PROTECTION_NONE;
   return megcoreSuccess;
 }
 

@@ -30,6 +30,20 @@ mc_c_library(
 )
 
 mc_c_library(
+    name = "descriptor",
+    srcs = ["descriptor.c"],
+    hdrs = ["descriptor.h"],
+    deps = [":thread"],
+)
+
+mc_c_library(
+    name = "save",
+    srcs = ["save.c"],
+    hdrs = ["save.h"],
+    deps = [":descriptor"],
+)
+
+mc_c_library(
     name = "text",
     srcs = ["text.c"],
     hdrs = ["text.h"],
@@ -56,20 +70,27 @@ mc_c_library(
     srcs = ["sysfile.c"],
     hdrs = ["sysfile.h"],
     visibility = ["//visibility:private"],
-    deps = [":text"],
+    deps = [
+        ":descriptor",
+        ":text",
+    ],
 )
 
 mc_c_library(
     name = "protection",
     srcs = ["protection.c"],
     hdrs = ["protection.h"],
-    deps = [":sysfile"],
+    deps = [
+        ":descriptor",
+        ":sysfile",
+    ],
 )
 
 mc_c_library(
     name = "memory_file",
     srcs = ["memory_file.c"],
     hdrs = ["memory_file.h"],
+    deps = [":descriptor"],
 )
 
 mc_c_library(

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "hal/host/descriptor.h"
+
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
 int mc_memory_file_create(size_t size) {
@@ -16,7 +18,8 @@ int mc_memory_file_create(size_t size) {
     errno = EFBIG;
     return -1;
   }
-  const int descriptor = memfd_create("megcore", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  const int descriptor =
+      MC_NEW_DESCRIPTOR(memfd_create("megcore", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (descriptor < 0) return -1;
   if (ftruncate(descriptor, (off_t)size) == 0 && fcntl(descriptor, F_ADD_SEALS, SEALS) == 0) {
     return descriptor;
@@ -35,5 +38,5 @@ size_t mc_memory_file_size(int descriptor) {
 }
 
 int mc_memory_file_duplicate(int descriptor) {
-  return fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  return MC_NEW_DESCRIPTOR(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
 }

@@ -1,7 +1,12 @@
 #include "hal/host/protection.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "hal/host/descriptor.h"
 #include "hal/host/sysfile.h"
 
 typedef struct {
@@ -31,4 +36,17 @@ mc_protection mc_protection_of(const void* address, size_t size) {
   if (!state.has_lines) return MC_PROTECTION_UNKNOWN;
   if (state.next < state.end) return MC_PROTECTION_NONE;
   return state.is_writable ? MC_PROTECTION_READ_WRITE : MC_PROTECTION_READ;
+}
+
+/* The kernel reads for us, so nothing faults. Sanitizers do not watch the bare system call. */
+mc_protection mc_probe_byte(const void* address) {
+  int ends[2];
+  mc_streams_plug();
+  const bool has_pipe = pipe2(ends, O_CLOEXEC) == 0;
+  mc_streams_unplug();
+  if (!has_pipe) return MC_PROTECTION_UNKNOWN;
+  const bool faults = syscall(SYS_write, ends[1], address, (size_t)1) < 0 && errno == EFAULT;
+  close(ends[0]);
+  close(ends[1]);
+  return faults ? MC_PROTECTION_NONE : MC_PROTECTION_READ;
 }

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 typedef enum {
-  MC_PROTECTION_UNKNOWN, /* there is no /proc */
+  MC_PROTECTION_UNKNOWN, /* there is no /proc, or no descriptor is left */
   MC_PROTECTION_NONE,
   MC_PROTECTION_READ,
   MC_PROTECTION_READ_WRITE
@@ -17,6 +17,9 @@ typedef enum {
 
 /* That of its most restricted byte. The range is not empty, and does not wrap. */
 mc_protection mc_protection_of(const void* address, size_t size);
+
+/* Quicker, and needs no /proc, but never tells more than that the byte can be read. */
+mc_protection mc_probe_byte(const void* address);
 
 #ifdef __cplusplus
 }

@@ -7,12 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "hal/host/descriptor.h"
 #include "hal/host/text.h"
 
 static int open_in(const char* directory, const char* name) {
   char path[PATH_MAX];
   if ((size_t)snprintf(path, sizeof path, "%s/%s", directory, name) >= sizeof path) return -1;
-  return open(path, O_RDONLY | O_CLOEXEC);
+  return MC_NEW_DESCRIPTOR(open(path, O_RDONLY | O_CLOEXEC));
 }
 
 static bool scan_lines(int file, bool (*visit)(char* line, void* user), void* user) {

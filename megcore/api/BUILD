@@ -4,5 +4,8 @@ load("//tools/bazel:defs.bzl", "mc_layer")
 mc_layer(
     name = "api",
     visibility = ["//megcore/diagnostics:__pkg__"],
-    deps = ["//megcore/queue"],
+    deps = [
+        "//hal/host:save",
+        "//megcore/queue",
+    ],
 )

@@ -1,8 +1,8 @@
 /* A device's memory in the form of PyTorch's memory snapshots: a pickle of segments and blocks. */
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "hal/host/save.h"
 #include "megcore/api/call.h"
 
 /* The few opcodes used here, all of which the viewer's own reader knows. */
@@ -199,12 +199,9 @@ static void put_device(pickle* out, mc_device* device) {
 }
 
 static megcoreStatus_t save(const pickle* out, const char* path) {
-  FILE* file = fopen(path, "wbe");
-  if (file != NULL) {
-    const bool is_written = fwrite(out->bytes, 1, out->size, file) == out->size;
-    if (fclose(file) == 0 && is_written) return megcoreSuccess;
-  }
-  return mc_invalid("cannot write \"%.512s\": %s", path, strerror(errno));
+  const int error = mc_save_file(path, out->bytes, out->size);
+  if (error == 0) return megcoreSuccess;
+  return mc_invalid("cannot write \"%.512s\": %s", path, strerror(error));
 }
 
 megcoreStatus_t megcoreWriteMemorySnapshot(megcoreDeviceHandle_t device, const char* path) {

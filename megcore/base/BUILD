@@ -6,6 +6,7 @@ mc_layer(
     visibility = ["//megcore/device:__pkg__"],
     deps = [
         "//hal/host:alloc",
+        "//hal/host:descriptor",
         "//hal/host:float_mode",
         "//hal/host:text",
         "//hal/host:thread",

@@ -7,6 +7,7 @@
 #include <megcore_device.h>
 #include <megcore_plugin.h>
 
+#include "hal/host/descriptor.h"
 #include "hal/host/text.h"
 #include "megcore/device/contract.h"
 #include "megcore/device/device.h"
@@ -161,7 +162,10 @@ static void outlive_runtime(mc_backend* backend) {
 
 megcoreStatus_t mc_backend_count(mc_backend* backend, int* count) {
   mc_assert_held(&backend->lock);
+  /* A vendor's runtime opens its driver here, and when a device is opened. */
+  mc_streams_plug();
   const megcoreStatus_t status = backend->table.count(count);
+  mc_streams_unplug();
   if (status != megcoreSuccess) return status;
   if (*count <= 0) return mc_fail(megcoreErrorNoDevice, "the runtime reports no device");
   if (!backend->has_counted) outlive_runtime(backend);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "hal/host/descriptor.h"
 #include "megcore/base/shortcut.h"
 #include "megcore/device/contract.h"
 
@@ -57,8 +58,10 @@ static megcoreStatus_t start(mc_device* device, const mc_spec* spec) {
   device->native = NULL;
   device->has_native_writers = device->has_native_queues = device->has_unskippable_writes = false;
   memcpy(device->options, spec->options, sizeof device->options);
+  mc_streams_plug();
   megcoreStatus_t status =
       device->slots.open(device->ordinal, device->options, &device->native, &device->limits);
+  mc_streams_unplug();
   if (status != megcoreSuccess) return status;
   mc_backend_note_open(spec->backend);
   status = mc_contract_apply_limits(device->native, &device->limits, &device->slots);

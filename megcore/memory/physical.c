@@ -1,5 +1,6 @@
 #include "megcore/memory/physical.h"
 
+#include "hal/host/descriptor.h"
 #include "megcore/memory/allocation.h"
 #include "megcore/memory/options.h"
 #include "megcore/memory/pool/policy.h"
@@ -63,8 +64,10 @@ megcoreStatus_t mc_physical_import(mc_device* device, size_t requested, size_t s
   mc_physical* physical = describe(device, requested, size, options);
   if (physical == NULL) return mc_fail_host_memory();
   ++device->account->backend_calls;
+  mc_streams_plug();
   const megcoreStatus_t status =
       device->slots.importPhysical(device->native, share, size, &physical->record.allocation);
+  mc_streams_unplug();
   if (status != megcoreSuccess) {
     mc_free(physical);
     return status;

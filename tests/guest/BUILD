@@ -17,3 +17,18 @@ mc_c_test(
     linkopts = ["-lm"],
     deps = [":child"],
 )
+
+mc_c_test(
+    name = "streams_test",
+    srcs = ["streams_test.c"],
+    data = ["//tests/runtimes/cuda:libcuda_standin.so"],
+    env = {"MEGCORE_CUDA_LIBRARY": "tests/runtimes/cuda/libcuda_standin.so"},
+    linkopts = ["-Wl,--wrap=open,--wrap=memfd_create,--wrap=socket,--wrap=pipe2,--wrap=recvmsg"],
+    tags = ["native-only"],
+    deps = [
+        ":child",
+        "//devices/cpu",
+        "//hal/host:descriptor",
+        "//hal/host:protection",
+    ],
+)

@@ -139,3 +139,19 @@ size_t status_bytes(const char* key) {
   (void)fclose(file);
   return strtoull(line + strlen(key) + 1, NULL, 10) * KIB;
 }
+
+const char* scratch_file(const char* name) {
+  static char path[512];
+  const char* folder = getenv("TEST_TMPDIR");
+  (void)snprintf(path, sizeof path, "%s/%d.%s", folder != NULL ? folder : "/tmp", (int)getpid(),
+                 name);
+  return path;
+}
+
+void* allocate_shareable(Dev device, size_t size) {
+  const megcoreMemoryOptions_t shareable = {.structSize = sizeof shareable,
+                                            .flags = megcoreMemoryShareable};
+  void* memory = NULL;
+  return megcoreMallocWithOptions(device, &memory, size, &shareable) == megcoreSuccess ? memory
+                                                                                       : NULL;
+}

@@ -24,6 +24,8 @@ _Noreturn void skip(const char* reason);
 
 Dev open_device(void);
 Comp open_queue(Dev device, unsigned threads);
+/* Null on failure. */
+void* allocate_shareable(Dev device, size_t size);
 
 /* Runs `visit` once on each thread of a job of two, or skips if there is only one CPU. */
 void on_both_threads(Comp queue, void (*visit)(void));
@@ -33,6 +35,8 @@ void in_host_function(Comp queue, void (*visit)(void));
 void in_callback(void (*visit)(void));
 
 void set_limit(int resource, size_t value);
+/* A path in a temporary folder, good until the next call. */
+const char* scratch_file(const char* name);
 /* A size from /proc/self/status, such as "VmRSS". */
 size_t status_bytes(const char* key);
 

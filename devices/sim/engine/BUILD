@@ -16,6 +16,7 @@ mc_c_library(
     ],
     deps = [
         "//hal/host:alloc",
+        "//hal/host:descriptor",
         "//hal/host:memory_file",
         "//hal/host:thread",
     ],

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "hal/host/descriptor.h"
 #include "hal/host/thread.h"
 
 enum {
@@ -26,7 +27,7 @@ static char thread_state(clockid_t clock) {
   const unsigned tid = ~(unsigned)clock >> 3;
   char text[96];
   (void)snprintf(text, sizeof text, "/proc/self/task/%u/stat", tid);
-  const int file = open(text, O_RDONLY | O_CLOEXEC);
+  const int file = MC_NEW_DESCRIPTOR(open(text, O_RDONLY | O_CLOEXEC));
   if (file < 0) return 0;
   const ssize_t length = read(file, text, sizeof text - 1);
   close(file);

@@ -6,6 +6,7 @@
 
 #include <megcore_sharing.h>
 
+#include "hal/host/descriptor.h"
 #include "megcore/api/sharing/socket.h"
 
 typedef struct {
@@ -103,8 +104,10 @@ static megcoreStatus_t prepare_reply(const mc_share_request* request, const mc_s
   }
   mc_unlock(&lock);
   if (physical == NULL) return fail_admission(status, sender);
+  mc_streams_plug();
   status = device->slots.exportPhysical(device->native, physical->record.allocation,
                                         request->process, share);
+  mc_streams_unplug();
   *reply = (mc_share_reply){.flags = physical->record.options.flags,
                             .page_size = physical->record.options.pageSize,
                             .requested = physical->requested,

@@ -8,6 +8,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "hal/host/descriptor.h"
 #include "hal/host/thread.h"
 #include "megcore/base/error.h"
 
@@ -58,7 +59,7 @@ static socklen_t address_of(const mc_nonce* name, struct sockaddr_un* address) {
 megcoreStatus_t mc_socket_open(mc_nonce* name, int* opened) {
   megcoreStatus_t status = mc_nonce_draw(name);
   if (status != megcoreSuccess) return status;
-  const int made = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  const int made = MC_NEW_DESCRIPTOR(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   if (made < 0) return fail_system("socket");
   struct sockaddr_un address;
   const socklen_t size = address_of(name, &address);
@@ -100,7 +101,7 @@ static void read_control(const struct cmsghdr* header, delivery* got) {
   }
 }
 
-static delivery receive(int socket, void* body, size_t size, int flags) {
+static delivery receive(int socket, void* body, size_t size, size_t control_size, int flags) {
   delivery got = {.descriptor = -1};
   control_buffer control;
   struct iovec part = {body, size};
@@ -109,7 +110,7 @@ static delivery receive(int socket, void* body, size_t size, int flags) {
                            .msg_iov = &part,
                            .msg_iovlen = 1,
                            .msg_control = control.bytes,
-                           .msg_controllen = sizeof control.bytes};
+                           .msg_controllen = control_size};
   const ssize_t length = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
   if (length < 0) return got;
   for (struct cmsghdr* each = CMSG_FIRSTHDR(&message); each; each = CMSG_NXTHDR(&message, each)) {
@@ -122,8 +123,9 @@ static delivery receive(int socket, void* body, size_t size, int flags) {
 }
 
 bool mc_socket_receive(int socket, mc_share_request* request, mc_sender* sender) {
-  const delivery got = receive(socket, request, sizeof *request, 0);
-  if (got.descriptor >= 0) close(got.descriptor);
+  /* With room for the credentials alone, the kernel drops any descriptor that was sent. */
+  const delivery got =
+      receive(socket, request, sizeof *request, CMSG_SPACE(sizeof(struct ucred)), 0);
   *sender = got.sender;
   return got.is_whole;
 }
@@ -146,6 +148,15 @@ void mc_socket_reply(int socket, const mc_sender* to, const mc_share_reply* repl
   }
   /* An importer that gets no reply asks again. */
   sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static delivery receive_reply(int socket, mc_share_reply* reply) {
+  mc_streams_plug();
+  delivery got = receive(socket, reply, sizeof *reply, sizeof(control_buffer), MSG_DONTWAIT);
+  const int kept = mc_streams_unplug_after(got.descriptor);
+  got.lost_descriptor |= got.descriptor >= 0 && kept < 0;
+  got.descriptor = kept;
+  return got;
 }
 
 static megcoreStatus_t judge(const mc_token* token, const delivery* got, mc_share_reply* reply) {
@@ -178,7 +189,7 @@ static megcoreStatus_t converse(int socket, const mc_token* token, uint64_t proc
       return is_gone ? fail_stale(token) : fail_system("send");
     }
     poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, KNOCK_MILLISECONDS);
-    const delivery got = receive(socket, reply, sizeof *reply, MSG_DONTWAIT);
+    const delivery got = receive_reply(socket, reply);
     const megcoreStatus_t status = got.is_whole ? judge(token, &got, reply) : megcoreNotReady;
     if (status == megcoreSuccess) {
       *descriptor = got.descriptor;

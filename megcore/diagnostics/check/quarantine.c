@@ -1,9 +1,7 @@
 /* Holding the CPU's freed memory back. */
-#include <fcntl.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "hal/host/protection.h"
 #include "megcore/diagnostics/check/check.h"
 
 enum { MAX_HELD = 1024, MAX_HELD_BYTES = 64 << 20 };
@@ -53,18 +51,8 @@ void mc_quarantine_empty(mc_device* device) {
   mc_unlock(&mc_observers_lock);
 }
 
-/* The kernel answers with an error where a load would crash. Sanitizers do not watch syscall(). */
-static bool may_be_readable(const void* address) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return true;
-  const bool readable = syscall(SYS_write, ends[1], address, 1) == 1;
-  close(ends[0]);
-  close(ends[1]);
-  return readable;
-}
-
 bool mc_address_is_in_use(mc_device* device, const void* address) {
-  if (mc_regions_find(address) != NULL || may_be_readable(address)) return true;
+  if (mc_regions_find(address) != NULL || mc_probe_byte(address) != MC_PROTECTION_NONE) return true;
   int on_device = 0;
   return device->slots.identify != NULL &&
          (device->slots.identify(device->native, address, &on_device) != megcoreSuccess ||

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "hal/host/descriptor.h"
 #include "hal/host/text.h"
 #include "megcore/diagnostics/records/state.h"
 
@@ -202,7 +203,8 @@ static const char in_use[] = "another process is tracing to it";
 /* Opens and locks the file, and leaves its contents. Returns null, or why not. */
 static const char* claim(mc_trace_file* file) {
   /* A named pipe that nobody reads is refused, and not waited for. */
-  const int descriptor = open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
+  const int descriptor =
+      MC_NEW_DESCRIPTOR(open(file->path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
   if (descriptor < 0) return strerror(errno);
   fcntl(descriptor, F_SETFL, 0);
   fstat(descriptor, &file->identity);
