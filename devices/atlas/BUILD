@@ -20,6 +20,7 @@ mc_c_library(
         "//hal/host:library",
         "//hal/host:protection",
         "//hal/host:reduce",
+        "//hal/host:spawn",
         "//hal/host:thread",
         "//hal/include",
     ],

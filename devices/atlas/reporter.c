@@ -1,6 +1,7 @@
 /* A thread that fetches one stream's callbacks, which ACL calls reports. */
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
+#include "hal/host/spawn.h"
 #include "hal/host/thread.h"
 
 /* Nothing interrupts aclrtProcessReport, so this bounds the wait for a reporter to stop. */

@@ -8,8 +8,10 @@
 #include "devices/cpu/special_memory.h"
 #include "hal/host/cache.h"
 #include "hal/host/copy.h"
+#include "hal/host/huge_pages.h"
 #include "hal/host/topology.h"
 
+static const megcoreBackendServices_t* core;
 static mc_cpu_device the_device;
 
 static megcoreStatus_t count_devices(int* count) {
@@ -27,6 +29,11 @@ static megcoreStatus_t open_device(int ordinal, const uint64_t* options, void** 
                                    megcoreBackendLimits_t* limits) {
   (void)ordinal;
   (void)options;
+  const char* setting = mc_bad_huge_pages_setting();
+  if (setting != NULL) {
+    return core->fail(megcoreErrorInvalidArgument,
+                      "MEGCORE_HUGE_PAGES is \"%.64s\"; use on, off or system", setting);
+  }
   the_device.capacity = memory_and_swap();
   *device = &the_device;
   limits->flags = megcoreLimitHostMemory | megcoreLimitConcurrent;
@@ -104,6 +111,7 @@ const megcoreBackend_t* mc_cpu_backend(const megcoreBackendServices_t* services)
       .fill = fill_bytes,
       .controlCache = control_cache,
   };
+  core = services;
   mc_cpu_add_memory_slots(&table, services);
   mc_cpu_add_special_memory_slots(&table, services);
   return &table;

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "hal/host/alloc.h"
+#include "hal/host/huge_pages.h"
+#include "hal/host/pages.h"
 #include "hal/host/text.h"
 #include "hal/host/topology.h"
 
@@ -14,18 +16,24 @@ static size_t round_up(size_t value, size_t unit) {
   return (value + unit - 1) & ~(unit - 1);
 }
 
-/* Private memory that starts on a huge page, or null. A tail shorter than one gets small pages. */
-static void* map_aligned(size_t size, int flags) {
+/* Addresses that start on a huge page, or null. A tail shorter than one gets small pages. */
+static void* reserve_aligned(size_t size) {
   if (size > PTRDIFF_MAX) return NULL;
   const size_t kept = round_up(size, (size_t)getpagesize());
-  char* raw = mmap(NULL, kept + MC_CPU_PAGE, PROT_READ | PROT_WRITE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-  if (raw == MAP_FAILED) return NULL;
+  char* raw = mc_pages_reserve(kept + MC_CPU_PAGE);
+  if (raw == NULL) return NULL;
   const size_t head = -(uintptr_t)raw % MC_CPU_PAGE;
   if (head > 0) munmap(raw, head);
   munmap(raw + head + kept, MC_CPU_PAGE - head);
-  madvise(raw + head, kept, MADV_HUGEPAGE); /* a hint, which kernels without them refuse */
   return raw + head;
+}
+
+void mc_cpu_choose_pages(void* address, size_t size, size_t page_size) {
+  if (page_size == 0) {
+    mc_prefer_huge_pages(address, size);
+  } else {
+    madvise(address, size, page_size < MC_CPU_PAGE ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  }
 }
 
 static void unmap(void* device, void* address, size_t size) {
@@ -44,13 +52,34 @@ static megcoreStatus_t out_of_memory(size_t size) {
                     mc_format_size(memory.total).text);
 }
 
-static megcoreStatus_t allocate(void* device, size_t size, void** allocation) {
+/* The kernel supplies each page when it is first touched, on that thread's memory node. Locked
+ * pages come at once, so their size is chosen first. */
+static megcoreStatus_t commit_pages(void* address, size_t size, size_t page_size) {
+  mc_cpu_choose_pages(address, size, page_size);
+  if (mc_pages_commit(address, size)) return megcoreSuccess;
+  if (errno != EAGAIN) return out_of_memory(size);
+  return core->fail(megcoreErrorMemoryAllocation,
+                    "the process locks its memory, and cannot lock %s more; see ulimit -l",
+                    mc_format_size(size).text);
+}
+
+megcoreStatus_t mc_cpu_allocate(void* device, size_t size, size_t page_size, void** allocation) {
   if (size > ((const mc_cpu_device*)device)->capacity) return out_of_memory(size);
-  void* address =
-      size < MC_CPU_PAGE ? mc_alloc_aligned(MC_CPU_ALIGNMENT, size) : map_aligned(size, 0);
+  const bool is_mapped = size >= MC_CPU_PAGE;
+  void* address = is_mapped ? reserve_aligned(size) : mc_alloc_aligned(MC_CPU_ALIGNMENT, size);
   if (address == NULL) return out_of_memory(size);
-  *allocation = address;
-  return megcoreSuccess;
+  const megcoreStatus_t status =
+      is_mapped ? commit_pages(address, size, page_size) : megcoreSuccess;
+  if (status == megcoreSuccess) {
+    *allocation = address;
+  } else {
+    unmap(device, address, size);
+  }
+  return status;
+}
+
+static megcoreStatus_t allocate(void* device, size_t size, void** allocation) {
+  return mc_cpu_allocate(device, size, 0, allocation);
 }
 
 static void release(void* device, void* allocation, size_t size) {
@@ -72,33 +101,32 @@ static void release_host(void* device, void* address, size_t size, void* token) 
   release(device, address, size);
 }
 
-/* A reservation is accessible from the start and stays one mapping. Mapping or protecting single
- * pages would split it, and a process may have only some 65,000 mappings. */
 static megcoreStatus_t reserve(void* device, size_t size, void** reservation) {
   (void)device;
-  void* address = map_aligned(size, MAP_NORESERVE);
+  void* address = reserve_aligned(size);
   if (address == NULL) {
     return core->fail(megcoreErrorMemoryAllocation,
-                      "the system refused %s of address space; see ulimit -v and -d, and "
-                      "vm.overcommit_memory",
+                      "the system refused %s of address space; see ulimit -v",
                       mc_format_size(size).text);
   }
   *reservation = address;
   return megcoreSuccess;
 }
 
-/* The kernel supplies each page when it is first touched, on that thread's memory node. */
 static megcoreStatus_t commit(void* device, megcoreNativeMemory_t pages, size_t size) {
-  (void)pages;
-  return size <= ((const mc_cpu_device*)device)->capacity ? megcoreSuccess : out_of_memory(size);
+  if (size > ((const mc_cpu_device*)device)->capacity) return out_of_memory(size);
+  return commit_pages((char*)pages.allocation + pages.offset, size, 0);
 }
 
+/* Sealing splits the mapping, and a process may have only some 65,000. So pages that cost nothing
+ * stay usable. Those that mlockall(MCL_CURRENT) has locked show only when the kernel keeps them. */
 static void decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
   (void)device;
-  if (madvise((char*)pages.allocation + pages.offset, size, MADV_DONTNEED) != 0) {
-    core->log(megcoreLogInfo, "cannot give %s back to the system (errno %d); is memory locked?",
-              mc_format_size(size).text, errno);
-  }
+  char* address = (char*)pages.allocation + pages.offset;
+  if (!mc_pages_are_charged() && madvise(address, size, MADV_DONTNEED) == 0) return;
+  if (mc_pages_seal(address, size) || madvise(address, size, MADV_DONTNEED) == 0) return;
+  core->log(megcoreLogInfo, "cannot give %s back to the system (errno %d); see vm.max_map_count",
+            mc_format_size(size).text, errno);
 }
 
 void mc_cpu_add_memory_slots(megcoreBackend_t* table, const megcoreBackendServices_t* services) {

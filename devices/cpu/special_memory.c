@@ -8,6 +8,7 @@
 #include "devices/cpu/memory.h"
 #include "hal/host/alloc.h"
 #include "hal/host/memory_file.h"
+#include "hal/host/pages.h"
 
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4 /* Linux 5.7 */
@@ -37,27 +38,17 @@ static megcoreStatus_t fail_system(const char* call) {
                       "%s: %s; each piece of shareable memory holds one, so raise ulimit -n", call,
                       text);
   }
-  if (code == ENOMEM || code == EFBIG) {
+  if (code == ENOMEM || code == EFBIG || code == EAGAIN) {
     return core->fail(megcoreErrorMemoryAllocation, "%s: %s; see ulimit -a and vm.max_map_count",
                       call, text);
   }
   return core->fail(megcoreErrorUnsupported, "the system does not allow %s: %s", call, text);
 }
 
-/* The kernel gives huge pages only while it has them, and its settings allow. */
-static void choose_pages(void* address, size_t size, size_t page_size) {
-  const bool is_small = page_size != 0 && page_size < MC_CPU_PAGE;
-  madvise(address, size, is_small ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
-}
-
 /* All host memory is cached, visible to every core, and at one address for host and device. */
 static megcoreStatus_t allocate_with(void* device, size_t size,
                                      const megcoreMemoryOptions_t* options, void** allocation) {
-  const megcoreStatus_t status = slots->allocate(device, size, allocation);
-  if (status == megcoreSuccess && size >= MC_CPU_PAGE) {
-    choose_pages(*allocation, size, options->pageSize);
-  }
-  return status;
+  return mc_cpu_allocate(device, size, options->pageSize, allocation);
 }
 
 /* The only place to prefetch from is swap. */
@@ -120,17 +111,23 @@ static megcoreStatus_t create_physical(void* device, size_t size,
   return keep(device, made, size, physical);
 }
 
+static void warn_still_mapped(void* address) {
+  core->log(megcoreLogWarning, "cannot unmap %p (errno %d); see vm.max_map_count", address, errno);
+}
+
 /* Both ranges stay mapped throughout, or another thread's mmap could land in the gap. Where the
- * kernel cannot do that, the bytes are copied. */
+ * kernel cannot do that, the bytes are copied. Locked pages are unlocked for the move, since the
+ * kernel would count them twice for good. */
 static bool move_pages(void* to, void* from, size_t size) {
   if (mprotect(from, size, PROT_READ | PROT_WRITE) != 0) return false;
-  if (mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) == to) {
-    return true;
+  munlock(from, size);
+  if (mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) != to) {
+    if (mprotect(to, size, PROT_READ | PROT_WRITE) != 0) return false;
+    memcpy(to, from, size);
   }
-  if (mprotect(to, size, PROT_READ | PROT_WRITE) != 0) return false;
-  memcpy(to, from, size);
-  madvise(from, size, MADV_DONTNEED);
-  return true;
+  if (!mc_pages_seal(from, size)) warn_still_mapped(from);
+  /* The bytes have moved, so it is too late to fail for want of a lock. */
+  return mc_pages_commit(to, size) || mprotect(to, size, PROT_READ | PROT_WRITE) == 0;
 }
 
 static megcoreStatus_t map(void* device, megcoreNativeMemory_t pages, size_t size, void* physical) {
@@ -143,7 +140,7 @@ static megcoreStatus_t map(void* device, megcoreNativeMemory_t pages, size_t siz
                   0) == MAP_FAILED) {
     return fail_system("mmap");
   }
-  choose_pages(address, size, memory->page_size);
+  mc_cpu_choose_pages(address, size, memory->page_size);
   return megcoreSuccess;
 }
 
@@ -158,12 +155,9 @@ static void unmap(void* device, megcoreNativeMemory_t pages, size_t size, void* 
   (void)device;
   const physical_memory* memory = physical;
   char* address = address_of(pages);
-  if ((memory->descriptor < 0 && !move_pages(memory->parking, address, size)) ||
-      mmap(address, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
-           0) == MAP_FAILED) {
-    core->log(megcoreLogWarning, "cannot unmap %p (errno %d); see vm.max_map_count", (void*)address,
-              errno);
-  }
+  const bool is_done = memory->descriptor < 0 ? move_pages(memory->parking, address, size)
+                                              : mc_pages_seal(address, size);
+  if (!is_done) warn_still_mapped(address);
 }
 
 static megcoreStatus_t export_physical(void* device, void* physical, uint64_t importer,

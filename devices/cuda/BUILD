@@ -76,6 +76,7 @@ mc_c_library(
         ":runtime",
         "//hal/host:alloc",
         "//hal/host:reduce",
+        "//hal/host:spawn",
         "//hal/host:thread",
         "//hal/include",
     ],

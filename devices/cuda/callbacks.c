@@ -2,6 +2,7 @@
 
 #include "devices/cuda/queue.h"
 #include "hal/host/alloc.h"
+#include "hal/host/spawn.h"
 #include "hal/host/thread.h"
 
 /* How late a fault may be noticed. A callback that runs sooner costs the watcher no driver call. */

@@ -26,7 +26,50 @@ mc_c_library(
     name = "thread",
     srcs = ["thread.c"],
     hdrs = ["thread.h"],
-    deps = [":float_mode"],
+)
+
+mc_c_library(
+    name = "spawn",
+    srcs = ["spawn.c"],
+    hdrs = ["spawn.h"],
+    deps = [
+        ":affinity",
+        ":float_mode",
+        ":pages",
+    ],
+)
+
+mc_c_library(
+    name = "affinity",
+    srcs = [
+        "affinity.c",
+        "openmp.c",
+        "openmp.h",
+    ],
+    hdrs = [
+        "affinity.h",
+        "cpus.h",
+    ],
+    deps = [
+        ":alloc",
+        ":library",
+    ],
+)
+
+mc_c_library(
+    name = "pages",
+    srcs = [
+        "huge_pages.c",
+        "pages.c",
+    ],
+    hdrs = [
+        "huge_pages.h",
+        "pages.h",
+    ],
+    deps = [
+        ":sysfile",
+        ":text",
+    ],
 )
 
 mc_c_library(
@@ -60,6 +103,8 @@ mc_c_library(
         "topology.h",
     ],
     deps = [
+        ":affinity",
+        ":pages",
         ":sysfile",
         ":text",
     ],

@@ -2,19 +2,16 @@
 
 #include <linux/futex.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "hal/host/float_mode.h"
 
 enum {
   SECOND = 1000000000,
   ROUNDS_PER_CLOCK_READ = 16,
   /* Several round trips between two cores; past this the other side is probably not running. */
   YIELD_AFTER_NS = 2000,
-  LOCK_SPIN_NS = 20000,
+  BACKOFF_SPIN_NS = 20000,
   SHORTEST_NAP_NS = 10000,
   BRISK_NAP_NS = 1000000,
   LONGEST_NAP_NS = 5000000,
@@ -28,22 +25,6 @@ int64_t mc_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (int64_t)now.tv_sec * SECOND + now.tv_nsec;
-}
-
-int mc_thread_start(pthread_t* thread, const char* name, void* (*body)(void*), void* argument) {
-  sigset_t blocked;
-  sigset_t before;
-  sigfillset(&blocked);
-  /* A fault in a user's function must still reach the program's crash handler. */
-  const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
-  for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i) sigdelset(&blocked, faults[i]);
-  pthread_sigmask(SIG_SETMASK, &blocked, &before);
-  const mc_float_mode mode = mc_float_mode_swap(MC_PLAIN_FLOAT_MODE);
-  const int error = pthread_create(thread, NULL, body, argument);
-  mc_float_mode_swap(mode);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (error == 0) pthread_setname_np(*thread, name);
-  return error;
 }
 
 void mc_futex_wait(_Atomic uint32_t* word, uint32_t expected, int64_t deadline) {
@@ -77,10 +58,14 @@ void mc_nap(int64_t* nap, int64_t deadline) {
   nanosleep(&length, NULL);
 }
 
+void mc_back_off(mc_backoff* backoff) {
+  backoff->spin.limit = BACKOFF_SPIN_NS;
+  if (backoff->nap != 0 || !mc_spin_again(&backoff->spin)) mc_nap(&backoff->nap, MC_FOREVER);
+}
+
 void mc_light_lock_contended(mc_light_lock* lock) {
-  mc_spin spin = {.limit = LOCK_SPIN_NS};
-  int64_t nap = 0;
+  mc_backoff backoff = {0};
   while (atomic_load_explicit(lock, memory_order_relaxed) || !mc_light_lock_try(lock)) {
-    if (nap != 0 || !mc_spin_again(&spin)) mc_nap(&nap, MC_FOREVER);
+    mc_back_off(&backoff);
   }
 }

@@ -1,4 +1,4 @@
-/* Threads, the clock and sleeping. */
+/* The clock, and the ways in which a thread waits. */
 #ifndef MEGCORE_HAL_HOST_THREAD_H_
 #define MEGCORE_HAL_HOST_THREAD_H_
 
@@ -12,10 +12,6 @@
 
 /* Monotonic nanoseconds: the clock of all deadlines. */
 int64_t mc_now(void);
-
-/* Starts a thread with all signals blocked, so that the program's handlers never run on it, and in
- * the plain floating-point mode. `name` has at most 15 characters. Returns 0 or an errno value. */
-int mc_thread_start(pthread_t* thread, const char* name, void* (*body)(void*), void* argument);
 
 /* Sleeps while *word == expected, until woken or the deadline. May return early. */
 void mc_futex_wait(_Atomic uint32_t* word, uint32_t expected, int64_t deadline);
@@ -35,6 +31,15 @@ bool mc_spin_again(mc_spin* spin);
 /* For polling what cannot wake us: sleeps a little longer each time, from 10 microseconds to a
  * millisecond and then slowly to five, but not past the deadline. *nap starts at 0. */
 void mc_nap(int64_t* nap, int64_t deadline);
+
+/* Between tries at what another thread holds only briefly: spins at first, and then naps. Yielding
+ * is not enough, since a real-time thread yields to none of lower priority. Starts zeroed. */
+typedef struct {
+  mc_spin spin;
+  int64_t nap;
+} mc_backoff;
+
+void mc_back_off(mc_backoff* backoff);
 
 /* A lock that costs one atomic operation instead of a mutex's two, for where it is rarely
  * contended. Nobody is woken: a thread that finds it taken spins, and then polls. Zero is unlocked.

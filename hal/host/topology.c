@@ -1,14 +1,16 @@
 #include "hal/host/topology.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "hal/host/affinity.h"
 #include "hal/host/cgroup.h"
+#include "hal/host/pages.h"
 #include "hal/host/sysfile.h"
 #include "hal/host/text.h"
 
@@ -21,9 +23,8 @@ static size_t positive(long value) {
 }
 
 static size_t affinity_count(void) {
-  cpu_set_t sets[8]; /* 8192 CPUs, the most that Linux supports */
-  if (sched_getaffinity(0, sizeof sets, sets) != 0) return positive(sysconf(_SC_NPROCESSORS_ONLN));
-  return positive(CPU_COUNT_S(sizeof sets, sets));
+  const size_t given = mc_count_given_cpus();
+  return given > 0 ? given : positive(sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 /* No limit reads "max" in version 2 and "-1" in version 1. Neither parses, so both leave 0. */
@@ -99,6 +100,11 @@ mc_caches mc_cache_sizes(const char* root) {
   return caches;
 }
 
+static void apply_limit(mc_memory* memory, uint64_t limit, uint64_t used) {
+  memory->total = smaller(memory->total, limit);
+  memory->available = smaller(memory->available, limit - smaller(limit, used));
+}
+
 static void apply_memory_limit(const char* directory, void* user) {
   uint64_t limit = 0;
   uint64_t used = 0;
@@ -112,10 +118,28 @@ static void apply_memory_limit(const char* directory, void* user) {
   } else {
     return;
   }
-  used -= smaller(used, droppable);
-  mc_memory* memory = user;
-  memory->total = smaller(memory->total, limit);
-  memory->available = smaller(memory->available, limit - smaller(limit, used));
+  apply_limit(user, limit, used - smaller(used, droppable));
+}
+
+static void apply_this_process(mc_memory* memory) {
+  struct sysinfo system;
+  if (memory->total == 0 && sysinfo(&system) == 0) {
+    memory->total = system.totalram * system.mem_unit;
+    memory->available = (system.freeram + system.bufferram) * system.mem_unit;
+  }
+  memory->total = smaller(memory->total, mc_pages_limit());
+  memory->available = smaller(memory->available, mc_pages_left());
+}
+
+static void apply_strict_overcommit(const char* root, mc_memory* memory) {
+  uint64_t mode = 0;
+  uint64_t limit = 0;
+  uint64_t used = 0;
+  if (mc_sysfile_number(root, "proc/sys/vm/overcommit_memory", "", &mode) && mode == 2 &&
+      mc_sysfile_number(root, "proc/meminfo", "CommitLimit", &limit) &&
+      mc_sysfile_number(root, "proc/meminfo", "Committed_AS", &used)) {
+    apply_limit(memory, limit, used);
+  }
 }
 
 mc_memory mc_memory_sizes(const char* root) {
@@ -126,6 +150,8 @@ mc_memory mc_memory_sizes(const char* root) {
     mc_sysfile_number(root, "proc/meminfo", "MemFree", &available);
   }
   mc_memory memory = {.total = total, .available = smaller(available, total)};
+  if (*root == '\0') apply_this_process(&memory);
+  apply_strict_overcommit(root, &memory);
   mc_cgroup_walk(root, "memory", apply_memory_limit, &memory);
   return memory;
 }

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* The threads that affinity and the cgroup quota allow; at least 1. */
+/* The threads that the process's affinity and the cgroup quota allow; at least 1. */
 size_t mc_usable_cpus(void);
 
 /* Below, `root` is the directory that holds proc and sys: this one, except in tests. */
@@ -25,7 +25,8 @@ typedef struct {
 
 mc_caches mc_cache_sizes(const char* root);
 
-/* In bytes, within the cgroups' limits; 0 where the machine does not tell. */
+/* In bytes, within the limits of the process, its cgroups and strict overcommit; 0 where the
+ * machine does not tell. */
 typedef struct {
   size_t total;
   size_t available; /* counts file cache that the kernel would drop */

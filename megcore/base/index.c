@@ -123,7 +123,7 @@ static mc_index_hit descend(mc_node* node, uintptr_t key) {
 }
 
 const mc_index_hit* mc_index_search(const mc_index* index, mc_index_cache* cache, uintptr_t key) {
-  for (mc_spin spin = {.limit = MC_FOREVER};; mc_spin_again(&spin)) {
+  for (mc_backoff backoff = {0};; mc_back_off(&backoff)) {
     const uint64_t version = index->version;
     const mc_index_hit hit = descend(index->root, key);
     if (version % 2 != 0 || index->version != version) continue;

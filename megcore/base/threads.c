@@ -1,6 +1,7 @@
 /* Starting threads, and the times at which they and their callers wake. */
 #include <string.h>
 
+#include "hal/host/spawn.h"
 #include "megcore/base/process.h"
 
 /* A nap is this share of the time waited so far, which bounds what polling adds to a wait. */
@@ -11,8 +12,10 @@ megcoreStatus_t mc_spawn(const char* name, void* (*body)(void*), void* argument,
   pthread_t thread;
   const int error = mc_thread_start(joinable != NULL ? joinable : &thread, name, body, argument);
   if (error != 0) {
-    return mc_fail(megcoreErrorResourceLimit, "cannot start the thread %s: %s", name,
-                   strerror(error));
+    return mc_fail(
+        megcoreErrorResourceLimit,
+        "cannot start the thread %s: %s; see ulimit -u, -v, -d and -l, and the cgroup's pids.max",
+        name, strerror(error));
   }
   if (joinable == NULL) pthread_detach(thread);
   return megcoreSuccess;

@@ -8,6 +8,7 @@
 #include <megcore_plugin.h>
 
 #include "hal/host/descriptor.h"
+#include "hal/host/spawn.h"
 #include "hal/host/text.h"
 #include "megcore/device/contract.h"
 #include "megcore/device/device.h"

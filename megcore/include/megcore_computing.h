@@ -25,7 +25,7 @@ MEGCORE_API megcoreStatus_t megcoreCreateComputingHandle(megcoreComputingHandle_
 #define MEGCORE_MAX_THREADS 4096
 
 /* A queue on every device. On the CPU, `threads` bounds the threads that work on one job; 0 means
- * all that affinity and cgroup quota allow. Other devices ignore it. */
+ * all that the process's affinity and cgroup quota allow. Other devices ignore it. */
 MEGCORE_API megcoreStatus_t megcoreCreateAsyncComputingHandle(megcoreComputingHandle_t* computing,
                                                               megcoreDeviceHandle_t device,
                                                               unsigned threads);

@@ -5,6 +5,7 @@ mc_layer(
     name = "memory",
     visibility = ["//megcore/queue:__pkg__"],
     deps = [
+        "//hal/host:pages",
         "//hal/host:protection",
         "//megcore/timeline",
     ],

@@ -5,6 +5,7 @@ mc_layer(
     name = "queue",
     visibility = ["//megcore/api:__pkg__"],
     deps = [
+        "//hal/host:affinity",
         "//hal/host:cache",
         "//hal/host:copy",
         "//hal/host:layout",

@@ -1,13 +1,15 @@
 #include "megcore/queue/thread_pool.h"
 
 #include <sched.h>
-#include <unistd.h>
 
+#include "hal/host/affinity.h"
 #include "hal/host/float_mode.h"
+#include "hal/host/spawn.h"
 #include "megcore/base/list.h"
 
 /* A thread takes this share of what is left each time: few atomics, yet an even finish. */
 enum { SHARES_PER_THREAD = 8 };
+enum { RETRY_NS = 100000000 };
 static const uint32_t OWNER_SLEEPS = UINT32_C(1) << 31;
 
 typedef struct {
@@ -30,6 +32,7 @@ static struct {
   mc_list jobs;
   size_t workers;
   size_t sleepers;
+  int64_t retry_at;
   _Atomic uint32_t posted;
 } pool;
 
@@ -86,31 +89,15 @@ static job* step_aside(job* work) {
   const int cpu = work->owner_cpu;
   if (cpu < 0 || sched_getcpu() != cpu) return work;
   mc_unlock(&pool.lock);
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    cpu_set_t others = allowed;
-    CPU_CLR(cpu, &others);
-    if (sched_setaffinity(0, sizeof others, &others) == 0) {
-      sched_setaffinity(0, sizeof allowed, &allowed);
-    }
-  }
+  mc_leave_cpu(cpu);
   mc_lock(&pool.lock);
   return find_job();
 }
 
-/* A worker serves every handle for good, but inherits the affinity of whichever thread needed it
- * first, and frameworks pin theirs to one core. So it also takes the main thread's cores. */
-static void take_process_affinity(void) {
-  cpu_set_t own;
-  cpu_set_t process;
-  if (sched_getaffinity(0, sizeof own, &own) != 0) return;
-  if (sched_getaffinity(getpid(), sizeof process, &process) != 0) return;
-  CPU_OR(&own, &own, &process);
-  sched_setaffinity(0, sizeof own, &own);
-}
-
 static void* worker_main(void* unused) {
-  take_process_affinity();
+  /* A worker serves every handle for good, but inherits the affinity of whichever thread needed it
+   * first, and frameworks pin theirs to one core. */
+  mc_share_main_threads_cpus();
   mc_enter_host_function();
   mc_lock(&pool.lock);
   for (int64_t spin_ns = 0;;) {
@@ -126,6 +113,19 @@ static void* worker_main(void* unused) {
   return unused;
 }
 
+/* If a thread cannot start, jobs only take longer, and a while passes before the next try. */
+static void add_workers(size_t wanted) {
+  mc_assert_held(&pool.lock);
+  if (mc_now() < pool.retry_at) return;
+  for (pthread_t thread; pool.workers < wanted; ++pool.workers) {
+    if (mc_thread_start(&thread, "megcore-pool", worker_main, NULL) != 0) {
+      pool.retry_at = mc_now() + RETRY_NS;
+      return;
+    }
+    pthread_detach(thread);
+  }
+}
+
 static void post(job* work) {
   const size_t wanted = work->threads - 1;
   mc_lock(&pool.lock);
@@ -133,11 +133,7 @@ static void post(job* work) {
   mc_list_prepend(&pool.jobs, &work->link);
   ++pool.posted;
   const size_t to_wake = mc_min(pool.sleepers, wanted);
-  /* If a thread cannot start, the job only takes longer. */
-  while (pool.workers < wanted &&
-         mc_spawn("megcore-pool", worker_main, NULL, NULL) == megcoreSuccess) {
-    ++pool.workers;
-  }
+  if (pool.workers < wanted) add_workers(wanted);
   mc_unlock(&pool.lock);
   if (to_wake > 0) mc_futex_wake(&pool.posted, (int)to_wake);
 }

@@ -86,12 +86,7 @@ static void meet(void* user, size_t item, size_t thread) {
 }
 
 void on_both_threads(Comp queue, void (*visit)(void)) {
-  Dev cpu = NULL;
-  megcoreDeviceInfo_t info = {.structSize = sizeof info};
-  OK(megcoreOpenDevice(&cpu, "cpu"));
-  OK(megcoreGetDeviceInfo(cpu, &info));
-  OK(megcoreDestroyDeviceHandle(cpu));
-  if (info.cores < 2) skip("there is only one CPU");
+  if (info_of(open_device()).cores < 2) skip("there is only one CPU");
   errand both = {.visit = visit};
   OK(megcoreDispatchParallel(queue, meet, &both, 2));
   OK(megcoreSynchronize(queue));
@@ -120,6 +115,30 @@ void in_callback(void (*visit)(void)) {
   errand one = {.visit = visit};
   OK(megcoreAddEventCallback(NULL, call_back, &one));
   while (one.done == 0) nap();
+}
+
+void* use_block(Comp queue, size_t size) {
+  void* block = NULL;
+  OK(megcoreMallocAsync(queue, &block, size));
+  OK(megcoreMemset(queue, block, 7, size));
+  CHECK(device_holds(queue, block, 7, 64));
+  return block;
+}
+
+void drop_block(Dev device, Comp queue, void* block) {
+  OK(megcoreFreeAsync(queue, block));
+  OK(megcoreSynchronize(queue));
+  OK(megcoreTrimMemory(device, 0));
+}
+
+megcoreDeviceInfo_t info_of(Dev device) {
+  megcoreDeviceInfo_t info = {.structSize = sizeof info};
+  OK(megcoreGetDeviceInfo(device, &info));
+  return info;
+}
+
+bool error_says(const char* text) {
+  return strstr(megcoreGetLastError(), text) != NULL;
 }
 
 void set_limit(int resource, size_t value) {

@@ -24,6 +24,8 @@ _Noreturn void skip(const char* reason);
 
 Dev open_device(void);
 Comp open_queue(Dev device, unsigned threads);
+megcoreDeviceInfo_t info_of(Dev device);
+bool error_says(const char* text);
 /* Null on failure. */
 void* allocate_shareable(Dev device, size_t size);
 
@@ -33,6 +35,11 @@ void on_both_threads(Comp queue, void (*visit)(void));
 void in_host_function(Comp queue, void (*visit)(void));
 /* Runs it in an event's callback, and waits. */
 void in_callback(void (*visit)(void));
+
+/* Allocates from the pool, fills the block and checks its start. */
+void* use_block(Comp queue, size_t size);
+/* Frees it, and trims the pool. */
+void drop_block(Dev device, Comp queue, void* block);
 
 void set_limit(int resource, size_t value);
 /* A path in a temporary folder, good until the next call. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "devices/sim/backend.h"
+#include "hal/host/spawn.h"
 #include "hal/host/thread.h"
 #include "tests/unit/sim_check.h"
 

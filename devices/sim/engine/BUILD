@@ -18,6 +18,8 @@ mc_c_library(
         "//hal/host:alloc",
         "//hal/host:descriptor",
         "//hal/host:memory_file",
+        "//hal/host:pages",
+        "//hal/host:spawn",
         "//hal/host:thread",
     ],
 )

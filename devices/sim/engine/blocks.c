@@ -5,12 +5,15 @@
 
 #include "devices/sim/engine/internal.h"
 #include "hal/host/alloc.h"
+#include "hal/host/pages.h"
 
 enum {
   GUARD_BYTES = 4096,
   /* Freed blocks keep their addresses up to these bounds, so that a late use is recognised. */
   FREED_BLOCKS = 2048,
   FREED_RESIDENT_BYTES = 32 << 20,
+  /* And up to one part in this many of a limit on the process. */
+  LIMIT_SHARE = 32,
 };
 static const uint64_t FREED_ADDRESS_BYTES = UINT64_C(128) << 30;
 /* More than any address space, and far from overflow. */
@@ -106,12 +109,10 @@ static sim_block* map_block(mc_engine_block facts, size_t alignment, uint64_t ra
   sim_block* block = mc_alloc(sizeof *block);
   if (block == NULL) return NULL;
   const size_t page = (size_t)sysconf(_SC_PAGESIZE);
-  const int access =
-      facts.kind == MC_ENGINE_PINNED || facts.managed ? PROT_READ | PROT_WRITE : PROT_NONE;
+  const bool is_reachable = facts.kind == MC_ENGINE_PINNED || facts.managed;
   block->zone_size = (facts.size + 2 * alignment + GUARD_BYTES + page - 1) / page * page;
-  block->zone =
-      mmap(NULL, block->zone_size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (block->zone == MAP_FAILED) {
+  block->zone = (is_reachable ? mc_pages_map_sparse : mc_pages_reserve)(block->zone_size);
+  if (block->zone == NULL) {
     mc_free(block);
     return NULL;
   }
@@ -173,10 +174,15 @@ int mc_engine_register(mc_engine* engine, int device, void* address, size_t size
   return result;
 }
 
-static void forget_old_blocks(mc_engine* engine) {
-  while (engine->freed.count > 1 &&
+static bool keeps_too_much(const mc_engine* engine) {
+  return engine->freed.count > 1 &&
          (engine->freed.count > FREED_BLOCKS || engine->freed.addresses > FREED_ADDRESS_BYTES ||
-          engine->freed.resident > FREED_RESIDENT_BYTES)) {
+          engine->freed.resident > FREED_RESIDENT_BYTES);
+}
+
+static void forget_old_blocks(mc_engine* engine) {
+  const size_t share = mc_pages_limit() / LIMIT_SHARE;
+  while (engine->freed.addresses > share || keeps_too_much(engine)) {
     sim_block* block = engine->freed.oldest;
     engine->freed.oldest = block->next_freed;
     engine->freed.count -= 1;

@@ -6,6 +6,8 @@
 
 #include "devices/sim/engine/internal.h"
 #include "hal/host/alloc.h"
+#include "hal/host/huge_pages.h"
+#include "hal/host/pages.h"
 
 enum {
   PATTERN_BYTES = sizeof(sim_pattern),
@@ -91,9 +93,9 @@ bool mc_sim_create_content(sim_block* block, uint64_t random) {
     return block->bytes != NULL;
   }
   const size_t total = size + chunk_count(block) * sizeof(sim_chunk);
-  char* bytes =
-      mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (bytes == MAP_FAILED) return false;
+  char* bytes = mc_pages_map_sparse(total);
+  if (bytes == NULL) return false;
+  mc_avoid_huge_pages(bytes, total);
   block->bytes = bytes;
   block->mapped_bytes = total;
   block->chunks = (sim_chunk*)(bytes + size);

@@ -3,6 +3,7 @@
  * A poll takes the first few steps that a wait would take. So a caller that spins on polls for some
  * time, and then waits, sees the same order however many polls it got in. */
 #include "devices/sim/engine/internal.h"
+#include "hal/host/spawn.h"
 #include "hal/host/thread.h"
 
 enum {

@@ -2,6 +2,7 @@
  * order fixed. One that blocks is left behind on its thread, and the next gets another. */
 #include "devices/sim/engine/internal.h"
 #include "hal/host/alloc.h"
+#include "hal/host/spawn.h"
 #include "hal/host/thread.h"
 
 enum {

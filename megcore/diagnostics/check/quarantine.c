@@ -1,10 +1,13 @@
 /* Holding the CPU's freed memory back. */
 #include <string.h>
 
+#include "hal/host/pages.h"
 #include "hal/host/protection.h"
 #include "megcore/diagnostics/check/check.h"
 
 enum { MAX_HELD = 1024, MAX_HELD_BYTES = 64 << 20 };
+/* Nor more than one part in this many of a limit on the process. */
+enum { LIMIT_SHARE = 16 };
 
 typedef struct {
   void* allocation;
@@ -35,9 +38,11 @@ static void free_oldest(mc_device* device) {
 }
 
 bool mc_quarantine_take(const mc_region* region, size_t size) {
-  if (!is_cpu(region->device) || size > MAX_HELD_BYTES) return false;
+  if (!is_cpu(region->device)) return false;
+  const size_t most = mc_min(MAX_HELD_BYTES, mc_pages_limit() / LIMIT_SHARE);
+  if (size > most) return false;
   mc_lock(&mc_observers_lock);
-  while (count == MAX_HELD || bytes + size > MAX_HELD_BYTES) free_oldest(region->device);
+  while (count == MAX_HELD || bytes + size > most) free_oldest(region->device);
   held[(oldest + count++) % MAX_HELD] = (held_block){region->allocation, size};
   bytes += size;
   mc_unlock(&mc_observers_lock);

@@ -2,9 +2,9 @@
 #include "megcore/memory/pool/block.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
 #include "hal/host/alloc.h"
+#include "hal/host/huge_pages.h"
 
 enum { CACHE_LINE = 64, FIRST_CHUNK = 16 << 10, LAST_SMALL_CHUNK = 256 << 10, HUGE_PAGE = 2 << 20 };
 
@@ -15,7 +15,7 @@ typedef struct mc_store_chunk {
 static void* allocate(size_t size) {
   if (size < HUGE_PAGE) return mc_alloc_aligned(CACHE_LINE, size);
   void* memory = mc_alloc_aligned(HUGE_PAGE, size);
-  if (memory != NULL) madvise(memory, mc_round_down(size, HUGE_PAGE), MADV_HUGEPAGE);
+  if (memory != NULL) mc_prefer_huge_pages(memory, mc_round_down(size, HUGE_PAGE));
   return memory;
 }
 
