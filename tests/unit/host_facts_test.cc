@@ -211,6 +211,16 @@ TEST_F(Machine, MemoryStaysWithinVersion2Limits) {
   EXPECT_EQ(mc_memory_sizes(root()).available, 0U);
 }
 
+TEST_F(Machine, MemoryStaysWithinStrictOvercommit) {
+  write("proc/meminfo",
+        "MemTotal: 8192 kB\nMemFree: 8192 kB\nCommitLimit: 4096 kB\nCommitted_AS: 3072 kB\n");
+  write("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_EQ(mc_memory_sizes(root()).available, 8 * kMiB);
+  write("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(mc_memory_sizes(root()).total, 4 * kMiB);
+  EXPECT_EQ(mc_memory_sizes(root()).available, kMiB);
+}
+
 TEST_F(Machine, MemoryStaysWithinVersion1Limits) {
   write("proc/meminfo", "MemTotal: 2048 kB\nMemFree: 1024 kB\n");
   write("proc/self/cgroup", "3:memory:/job\n");
