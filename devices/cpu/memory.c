@@ -119,7 +119,7 @@ static megcoreStatus_t commit(void* device, megcoreNativeMemory_t pages, size_t 
 }
 
 /* Sealing splits the mapping, and a process may have only some 65,000. So pages that cost nothing
- * stay usable. Those that mlockall(MCL_CURRENT) has locked show only when the kernel keeps them. */
+ * stay usable. Locked ones show when the kernel refuses to drop them. */
 static void decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
   (void)device;
   char* address = (char*)pages.allocation + pages.offset;

@@ -73,6 +73,10 @@ static megcoreStatus_t create_queue(void* opened, void** created) {
   sim_device* device = opened;
   const megcoreStatus_t status = mc_sim_admit(device, "createQueue", megcoreGroupQueues);
   if (status != megcoreSuccess) return status;
+  if (!mc_engine_start(device->engine)) {
+    return mc_sim_services->fail(megcoreErrorResourceLimit,
+                                 "cannot start sim's thread; see ulimit -u, -v, -d and -l");
+  }
   if (!take_one(device, megcoreSimQueues, device->settings.max_queues)) {
     return mc_sim_services->fail(megcoreErrorResourceLimit,
                                  "all max_queues=%" PRIu64

@@ -35,12 +35,10 @@ static void add_place(const runtime* omp, int place, mc_cpus* cpus) {
 /* The places may leave CPUs out, and of those the runtime tells only how many there were. That
  * names them if they were the whole cpuset, which the kernel shows to a thread that asks for all.
  */
-static void add_unplaced(const runtime* omp, mc_cpus* cpus) {
-  const size_t found = (size_t)omp->omp_get_num_procs();
-  if (found <= mc_cpus_count(cpus)) return;
+static void add_unplaced(size_t given, mc_cpus* cpus) {
   mc_cpus all;
   memset(&all, 0xff, sizeof all);
-  if (mc_cpus_take(&all) && mc_cpus_read(0, &all) && mc_cpus_count(&all) == found) *cpus = all;
+  if (mc_cpus_take(&all) && mc_cpus_read(0, &all) && mc_cpus_count(&all) == given) *cpus = all;
 }
 
 /* May change the calling thread's affinity. */
@@ -49,8 +47,11 @@ static void ask(const runtime* omp, mc_cpus* cpus) {
   mc_cpus found = {0};
   if (places > 0) add_place(omp, 0, &found);
   if (!mc_cpus_equal(&found, cpus)) return;
-  for (int place = 1; place < places; ++place) add_place(omp, place, cpus);
-  add_unplaced(omp, cpus);
+  for (int place = 1; place < places; ++place) add_place(omp, place, &found);
+  const size_t given = (size_t)omp->omp_get_num_procs();
+  if (mc_cpus_count(&found) < given) add_unplaced(given, &found);
+  /* GOMP_CPU_AFFINITY may name CPUs that taskset has ruled out. */
+  if (mc_cpus_count(&found) <= given) *cpus = found;
 }
 
 static void ask_library(void* library, mc_cpus* cpus) {

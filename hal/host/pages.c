@@ -106,8 +106,7 @@ static bool overcommit_is_strict(void) {
 }
 
 bool mc_pages_are_charged(void) {
-  return limit_on(RLIMIT_DATA) != SIZE_MAX || overcommit_is_strict() ||
-         future_locking() != NOT_LOCKED;
+  return limit_on(RLIMIT_DATA) != SIZE_MAX || overcommit_is_strict();
 }
 
 size_t mc_pages_limit(void) {

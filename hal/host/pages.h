@@ -20,7 +20,7 @@ bool mc_pages_seal(void* address, size_t size);
 /* Usable pages that are never locked, for what is large and mostly untouched; or null. */
 void* mc_pages_map_sparse(size_t size);
 
-/* Whether usable pages cost the process something before they are touched. */
+/* Whether usable pages count against a limit even when they are neither touched nor locked. */
 bool mc_pages_are_charged(void);
 
 /* The tightest of the process's limits on usable pages, and the least that any of them has left.

@@ -53,7 +53,7 @@ static void start_bound(void) {
     put_number("GUEST_CPUS", "", own_cpus(), "");
     put_number("GUEST_LAST_CPU", "", (size_t)edge_cpu(true), "");
     setenv("OMP_PROC_BIND", "true", 1);
-    setenv("OMP_PLACES", "threads", 0);
+    if (getenv("GOMP_CPU_AFFINITY") == NULL) setenv("OMP_PLACES", "threads", 0);
     restart();
   }
   given = get_number("GUEST_CPUS");
@@ -121,6 +121,15 @@ static void taskset_at_the_start(void) {
   bound_before_we_start();
 }
 
+static void the_list_goes_beyond_taskset(void) {
+  if (!is_restarted()) {
+    char list[32];
+    (void)snprintf(list, sizeof list, "%d %d", edge_cpu(false), edge_cpu(true));
+    setenv("GOMP_CPU_AFFINITY", list, 1);
+  }
+  taskset_at_the_start();
+}
+
 static void taskset_later(void) {
   start_bound();
   start_runtime();
@@ -157,6 +166,7 @@ int main(void) {
     RUN(bound_after_we_have_started, runtimes[i]);
     RUN(places_leave_cpus_out, runtimes[i]);
     RUN(taskset_at_the_start, runtimes[i]);
+    RUN(the_list_goes_beyond_taskset, runtimes[i]);
     RUN(taskset_later, runtimes[i]);
   }
   RUN(an_idle_runtime_is_not_started, "libomp.so.5");

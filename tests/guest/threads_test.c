@@ -105,13 +105,20 @@ static void no_more_threads(void) {
   for (int i = 0; i < JOBS; ++i) OK(megcoreDispatchParallel(queue, count_item, &items, 4));
   OK(megcoreSynchronize(queue));
   CHECK(items == 4 * JOBS && refusals < JOBS / 2);
-  Comp other = NULL;
-  CHECK(megcoreCreateAsyncComputingHandle(&other, device, 1) == megcoreErrorResourceLimit);
-  CHECK(error_says("ulimit -u"));
   refuses_threads = false;
   if (info_of(device).cores < 2) return;
   usleep(150000); /* megcore tries again after 0.1 s */
   on_both_threads(queue, nothing);
+}
+
+static void no_thread_for_the_first_handle(void) {
+  Dev device = open_device();
+  Comp queue = NULL;
+  refuses_threads = true;
+  CHECK(megcoreCreateAsyncComputingHandle(&queue, device, 1) == megcoreErrorResourceLimit);
+  CHECK(error_says("ulimit -u"));
+  refuses_threads = false;
+  use_block(open_queue(device, 1), KIB);
 }
 
 static void set_priority(int priority) {
@@ -175,6 +182,7 @@ int main(void) {
   const char* const devices[] = {"cpu", "sim"};
   for (size_t i = 0; i < COUNT_OF(devices); ++i) {
     RUN(a_tiny_stack_limit, devices[i]);
+    RUN(no_thread_for_the_first_handle, devices[i]);
     RUN(waiting_for_a_lower_priority, devices[i]);
   }
   RUN(a_raised_stack_limit, "cpu");

@@ -167,6 +167,8 @@ unsigned mc_engine_pending_use(mc_engine* engine, const void* address, size_t si
 /* Flags of a stream. */
 enum { MC_ENGINE_KEEP_GOING = 1 }; /* skip nothing, and let a later failure replace an earlier */
 
+/* Starts the engine's thread, as the first stream would. False if the host gives none. */
+bool mc_engine_start(mc_engine* engine);
 /* Null if the host has no memory or thread. */
 mc_engine_stream* mc_engine_stream_create(mc_engine* engine, int device, unsigned flags);
 /* Does not wait: the stream is resumed, and goes once its work is done. */

@@ -291,3 +291,10 @@ bool mc_sim_start_timer(mc_engine* engine) {
   }
   return engine->timer_started;
 }
+
+bool mc_engine_start(mc_engine* engine) {
+  mc_sim_enter(engine);
+  const bool is_started = mc_sim_start_timer(engine);
+  mc_sim_leave(engine);
+  return is_started;
+}
