@@ -61,13 +61,18 @@ bool mc_pages_commit(void* address, size_t size) {
   return false;
 }
 
-/* Only a new mapping gives back the charge of strict overcommit. Under mlockall it is counted
- * before the old one goes, so that is unlocked first. */
+/* Only a new mapping gives back the charge of strict overcommit. */
 bool mc_pages_seal(void* address, size_t size) {
-  munlock(address, size);
-  if (mmap(address, size, PROT_NONE, SPARSE | MAP_FIXED, -1, 0) == MAP_FAILED) return false;
-  munlock(address, size);
-  return true;
+  munlock(address, size); /* mlockall counts the new one before the old one goes */
+  if (mmap(address, size, PROT_NONE, SPARSE | MAP_FIXED, -1, 0) != MAP_FAILED) {
+    munlock(address, size);
+    return true;
+  }
+  void* spare = errno == EAGAIN ? reserve_past_lock_limit(size) : NULL;
+  if (spare == NULL) return false;
+  if (mremap(spare, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) == address) return true;
+  undo(spare, size);
+  return false;
 }
 
 void* mc_pages_map_sparse(size_t size) {

@@ -113,6 +113,9 @@ static void check_loan(void* user, megcoreStatus_t status, Comp computing) {
 static void a_loan_has_the_mode_of_its_request(void) {
   megcoreComputingPool_t pool = NULL;
   Comp lent = NULL;
+  expect_mode(2);
+  in_callback(check_mode);
+  calls = 0;
   OK(megcoreCreateComputingPool(&pool, open_device(), 1, 1));
   OK(megcoreAcquireComputingHandle(&lent, pool, -1));
   expect_mode(0);

@@ -116,6 +116,21 @@ static void mappings_come_and_go_while_locked(void) {
   }
 }
 
+static void a_mapping_beyond_the_lock_limit_ends(void) {
+  const megcoreMemoryOptions_t shareable = {.structSize = sizeof shareable,
+                                            .flags = megcoreMemoryShareable};
+  Dev device = open_device();
+  char* range = NULL;
+  megcorePhysicalMemory_t physical = NULL;
+  OK(megcoreReserveAddresses(device, (void**)&range, GIB));
+  OK(megcoreCreatePhysicalMemory(&physical, device, 16 * MIB, &shareable));
+  OK(megcoreMapMemory(physical, range));
+  memset(range, 1, 16 * MIB);
+  lock_memory(MCL_FUTURE);
+  OK(megcoreUnmapMemory(device, range));
+  CHECK(resident_in(range, 16 * MIB) == 0);
+}
+
 static void a_simulated_device_is_not_locked(void) {
   lock_memory(MCL_FUTURE);
   use_block(open_queue(open_device(), 1), 64 * MIB);
@@ -185,6 +200,7 @@ int main(void) {
   RUN(the_lock_limit_is_named_and_harms_nothing, "cpu");
   RUN(pages_that_were_locked_later_go_back, "cpu");
   RUN(mappings_come_and_go_while_locked, "cpu");
+  RUN(a_mapping_beyond_the_lock_limit_ends, "cpu");
   RUN(a_simulated_device_is_not_locked, "sim");
   RUN(a_data_limit, "cpu");
   RUN(strict_overcommit, "cpu");
