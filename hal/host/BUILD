@@ -29,6 +29,64 @@ mc_c_library(
 )
 
 mc_c_library(
+    name = "spawn",
+    srcs = ["spawn.c"],
+    hdrs = ["spawn.h"],
+    deps = [
+        ":affinity",
+        ":float_mode",
+        ":pages",
+    ],
+)
+
+mc_c_library(
+    name = "affinity",
+    srcs = [
+        "affinity.c",
+        "openmp.c",
+        "openmp.h",
+    ],
+    hdrs = [
+        "affinity.h",
+        "cpus.h",
+    ],
+    deps = [
+        ":alloc",
+        ":library",
+    ],
+)
+
+mc_c_library(
+    name = "pages",
+    srcs = [
+        "huge_pages.c",
+        "pages.c",
+    ],
+    hdrs = [
+        "huge_pages.h",
+        "pages.h",
+    ],
+    deps = [
+        ":sysfile",
+        ":text",
+    ],
+)
+
+mc_c_library(
+    name = "descriptor",
+    srcs = ["descriptor.c"],
+    hdrs = ["descriptor.h"],
+    deps = [":thread"],
+)
+
+mc_c_library(
+    name = "save",
+    srcs = ["save.c"],
+    hdrs = ["save.h"],
+    deps = [":descriptor"],
+)
+
+mc_c_library(
     name = "text",
     srcs = ["text.c"],
     hdrs = ["text.h"],
@@ -45,6 +103,8 @@ mc_c_library(
         "topology.h",
     ],
     deps = [
+        ":affinity",
+        ":pages",
         ":sysfile",
         ":text",
     ],
@@ -55,20 +115,32 @@ mc_c_library(
     srcs = ["sysfile.c"],
     hdrs = ["sysfile.h"],
     visibility = ["//visibility:private"],
-    deps = [":text"],
+    deps = [
+        ":descriptor",
+        ":text",
+    ],
 )
 
 mc_c_library(
     name = "protection",
     srcs = ["protection.c"],
     hdrs = ["protection.h"],
-    deps = [":sysfile"],
+    deps = [
+        ":descriptor",
+        ":sysfile",
+    ],
 )
 
 mc_c_library(
     name = "memory_file",
     srcs = ["memory_file.c"],
     hdrs = ["memory_file.h"],
+    deps = [":descriptor"],
+)
+
+mc_c_library(
+    name = "float_mode",
+    hdrs = ["float_mode.h"],
 )
 
 mc_c_library(
@@ -135,6 +207,7 @@ mc_c_library(
     # At -O2, GCC leaves loops of unknown length scalar.
     copts = ["-ftree-vectorize"],
     deps = [
+        ":float_mode",
         ":short_floats",
         "//hal/include",
     ],

@@ -6,6 +6,9 @@ mc_layer(
     visibility = ["//megcore/device:__pkg__"],
     deps = [
         "//hal/host:alloc",
+        "//hal/host:descriptor",
+        "//hal/host:float_mode",
+        "//hal/host:spawn",
         "//hal/host:text",
         "//hal/host:thread",
         "//hal/include",

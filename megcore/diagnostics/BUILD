@@ -4,5 +4,8 @@ load("//tools/bazel:defs.bzl", "mc_layer")
 mc_layer(
     name = "diagnostics",
     visibility = ["//megcore:__pkg__"],
-    deps = ["//megcore/api"],
+    deps = [
+        "//hal/host:save",
+        "//megcore/api",
+    ],
 )

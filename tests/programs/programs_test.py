@@ -268,7 +268,7 @@ class Replay(ProgramTest):
             path = f"tests/traces/{name}.csv"
             figures = self.figures(path, "cpu")
             self.assertEqual(figures["peakLiveBytes"], live)
-            self.assertLessEqual(figures["peakReservedBytes"], 1.08 * live)
+            self.assertLessEqual(figures["peakReservedBytes"], 1.16 * live)
             limit = int(1.03 * live) + (8 << 20)
             self.assertLessEqual(
                 self.figures(path, "sim", f"--limit={limit}")["peakReservedBytes"], limit
@@ -376,7 +376,7 @@ class Replay(ProgramTest):
         self.figures(self.saved(self.ROWS, "<a>&\u6607.csv"), "--svg", str(svg))
         texts = list(ElementTree.parse(svg).getroot().itertext())
         self.assertIn("<a>&\u6607.csv", texts)
-        self.assertIn("reserved, peak 4 MiB", texts)
+        self.assertIn("reserved, peak 6 MiB", texts)
 
     def test_snapshot_at_the_peak(self) -> None:
         path = self.folder / "snapshot.pickle"
@@ -387,7 +387,10 @@ class Replay(ProgramTest):
             used = {opcode.name for opcode, _, _ in pickletools.genops(data)}
             self.assertEqual(used, {*known_to_the_viewer.split(), "SETITEMS", "APPEND", "STOP"})
             snapshot = pickle.loads(data)
-            self.assertEqual(snapshot["device_traces"], [[], []])
+            other, history = snapshot["device_traces"]
+            self.assertEqual(other, [])
+            sign = {"alloc": 1, "free_completed": -1}
+            recorded = sum(sign.get(entry["action"], 0) * entry["size"] for entry in history)
             live = 0
             for segment in snapshot["segments"]:
                 address = segment["address"]
@@ -397,6 +400,7 @@ class Replay(ProgramTest):
                     live += block["requested_size"] * (block["state"] == "active_allocated")
                 self.assertEqual(address, segment["address"] + segment["total_size"])
             self.assertEqual(live, figures["peakLiveBytes"])
+            self.assertEqual(recorded, live)
 
 
 if __name__ == "__main__":

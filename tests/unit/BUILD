@@ -334,6 +334,7 @@ mc_cc_test(
     name = "pool_test",
     srcs = [
         "core_fixture.h",
+        "pool_fixture.h",
         "pool_test.cc",
     ],
     deps = [
@@ -341,6 +342,31 @@ mc_cc_test(
         "//megcore",
     ],
 )
+
+[mc_cc_test(
+    name = name,
+    srcs = [
+        name + ".cc",
+        "pool_fixture.h",
+    ],
+    data = [
+        acl_library("cann91_a2"),
+        "//tests/runtimes/cuda:libcuda_standin.so",
+        "//tests/traces",
+    ],
+    env = dict(
+        acl_env("cann91_a2"),
+        MEGCORE_CUDA_LIBRARY = "tests/runtimes/cuda/libcuda_standin.so",
+    ),
+    tags = ["no-qemu"],
+    deps = [
+        "//megcore",
+        "//tools/megcore:trace",
+    ],
+) for name in [
+    "pool_policy_test",
+    "pool_waits_test",
+]]
 
 mc_cc_test(
     name = "trace_file_test",

@@ -12,68 +12,9 @@
 
 #include "hal/host/alloc.h"
 #include "tests/unit/core_fixture.h"
-
-#define OK(call) EXPECT_EQ(call, megcoreSuccess) << megcoreGetLastError()
+#include "tests/unit/pool_fixture.h"
 
 namespace {
-
-using Comp = megcoreComputingHandle_t;
-constexpr size_t kMiB = 1 << 20;
-
-struct Scene {
-  explicit Scene(const char* spec) {
-    OK(megcoreOpenDevice(&device, spec));
-    for (Comp* handle : {&a, &b, &c}) OK(megcoreCreateComputingHandle(handle, device, 0));
-  }
-  Scene(const Scene&) = delete;
-  Scene& operator=(const Scene&) = delete;
-  ~Scene() {
-    for (const Comp handle : {a, b, c}) OK(megcoreSynchronize(handle));
-    OK(megcoreTrimMemory(device, 0));
-    EXPECT_EQ(stats().reservedBytes + stats().pinnedReservedBytes, 0U);
-    for (const Comp handle : {a, b, c}) OK(megcoreDestroyComputingHandle(handle));
-    OK(megcoreDestroyDeviceHandle(device));
-    uint64_t violations = 0;
-    OK(megcoreSimGetViolationCount(&violations));
-    EXPECT_EQ(violations, 0U);
-  }
-
-  uint64_t count(megcoreSimCounter_t counter) const {
-    uint64_t value = 0;
-    OK(megcoreSimGetCounter(device, counter, &value));
-    return value;
-  }
-
-  megcoreMemoryStats_t stats() const {
-    megcoreMemoryStats_t stats = {};
-    stats.structSize = sizeof stats;
-    OK(megcoreGetMemoryStats(device, &stats));
-    return stats;
-  }
-
-  megcoreDeviceHandle_t device = nullptr;
-  Comp a = nullptr;
-  Comp b = nullptr;
-  Comp c = nullptr;
-};
-
-char* take(Comp computing, size_t size) {
-  void* address = nullptr;
-  OK(megcoreMallocAsync(computing, &address, size));
-  return static_cast<char*>(address);
-}
-
-void useAndFree(Comp computing, char* block) {
-  OK(megcoreMemset(computing, block, 1, 1));
-  OK(megcoreFreeAsync(computing, block));
-}
-
-void follow(Comp waiter, Comp other) {
-  megcoreEvent_t event = nullptr;
-  OK(megcoreRecordEvent(other, &event, 0));
-  OK(megcoreWaitEvent(waiter, event));
-  OK(megcoreDestroyEvent(event));
-}
 
 TEST(Pool, AHitMakesNoCallEvenOnABusyHandle) {
   const Scene sim("sim");

@@ -14,6 +14,8 @@
 #include "tools/megcore/report.h"
 
 enum { OPTION_DEVICE, OPTION_LIMIT, OPTION_SVG, OPTION_SNAPSHOT, OPTION_JSON };
+/* The latest entries that a snapshot keeps, which makes a file of some 10 MB. */
+enum { SNAPSHOT_HISTORY = 100000 };
 
 typedef struct {
   const char* path;
@@ -132,6 +134,9 @@ static int run_columns(replay* self) {
 static megcoreStatus_t open_device(replay* self, const char* spec, size_t limit) {
   megcoreStatus_t status = megcoreOpenDevice(&self->device, spec);
   if (status == megcoreSuccess) status = megcoreSetMemoryLimit(self->device, limit);
+  if (status == megcoreSuccess && self->snapshot != NULL) {
+    status = megcoreRecordMemoryHistory(self->device, SNAPSHOT_HISTORY);
+  }
   for (size_t i = 0; i < self->origin.stream_count && status == megcoreSuccess; ++i) {
     status = megcoreCreateComputingHandle(&self->handles[i], self->device, 0);
   }

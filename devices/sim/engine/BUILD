@@ -16,7 +16,10 @@ mc_c_library(
     ],
     deps = [
         "//hal/host:alloc",
+        "//hal/host:descriptor",
         "//hal/host:memory_file",
+        "//hal/host:pages",
+        "//hal/host:spawn",
         "//hal/host:thread",
     ],
 )

@@ -3,6 +3,7 @@
  * A poll takes the first few steps that a wait would take. So a caller that spins on polls for some
  * time, and then waits, sees the same order however many polls it got in. */
 #include "devices/sim/engine/internal.h"
+#include "hal/host/spawn.h"
 #include "hal/host/thread.h"
 
 enum {
@@ -289,4 +290,11 @@ bool mc_sim_start_timer(mc_engine* engine) {
     engine->timer_started = mc_thread_start(&engine->timer, "sim-timer", run_timer, engine) == 0;
   }
   return engine->timer_started;
+}
+
+bool mc_engine_start(mc_engine* engine) {
+  mc_sim_enter(engine);
+  const bool is_started = mc_sim_start_timer(engine);
+  mc_sim_leave(engine);
+  return is_started;
 }

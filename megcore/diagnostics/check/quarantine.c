@@ -1,12 +1,13 @@
 /* Holding the CPU's freed memory back. */
-#include <fcntl.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "hal/host/pages.h"
+#include "hal/host/protection.h"
 #include "megcore/diagnostics/check/check.h"
 
 enum { MAX_HELD = 1024, MAX_HELD_BYTES = 64 << 20 };
+/* Nor more than one part in this many of a limit on the process. */
+enum { LIMIT_SHARE = 16 };
 
 typedef struct {
   void* allocation;
@@ -37,9 +38,11 @@ static void free_oldest(mc_device* device) {
 }
 
 bool mc_quarantine_take(const mc_region* region, size_t size) {
-  if (!is_cpu(region->device) || size > MAX_HELD_BYTES) return false;
+  if (!is_cpu(region->device)) return false;
+  const size_t most = mc_min(MAX_HELD_BYTES, mc_pages_limit() / LIMIT_SHARE);
+  if (size > most) return false;
   mc_lock(&mc_observers_lock);
-  while (count == MAX_HELD || bytes + size > MAX_HELD_BYTES) free_oldest(region->device);
+  while (count == MAX_HELD || bytes + size > most) free_oldest(region->device);
   held[(oldest + count++) % MAX_HELD] = (held_block){region->allocation, size};
   bytes += size;
   mc_unlock(&mc_observers_lock);
@@ -53,18 +56,8 @@ void mc_quarantine_empty(mc_device* device) {
   mc_unlock(&mc_observers_lock);
 }
 
-/* The kernel answers with an error where a load would crash. Sanitizers do not watch syscall(). */
-static bool may_be_readable(const void* address) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return true;
-  const bool readable = syscall(SYS_write, ends[1], address, 1) == 1;
-  close(ends[0]);
-  close(ends[1]);
-  return readable;
-}
-
 bool mc_address_is_in_use(mc_device* device, const void* address) {
-  if (mc_regions_find(address) != NULL || may_be_readable(address)) return true;
+  if (mc_regions_find(address) != NULL || mc_probe_byte(address) != MC_PROTECTION_NONE) return true;
   int on_device = 0;
   return device->slots.identify != NULL &&
          (device->slots.identify(device->native, address, &on_device) != megcoreSuccess ||

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "hal/host/alloc.h"
+#include "hal/host/save.h"
 
 enum {
   PROTO = 0x80,
@@ -22,7 +24,7 @@ enum {
 enum { FIRST_CAPACITY = 4096 };
 
 static void flush(mc_pickle* out) {
-  if (fwrite(out->bytes, 1, out->size, out->file) != out->size) out->error = errno;
+  out->error = mc_save_write(out->file, out->bytes, out->size);
   out->size = 0;
 }
 
@@ -38,7 +40,7 @@ static void grow(mc_pickle* out) {
 }
 
 static void put(mc_pickle* out, const void* bytes, size_t size) {
-  if (out->error == 0 && out->size + size > out->capacity) (out->file != NULL ? flush : grow)(out);
+  if (out->error == 0 && out->size + size > out->capacity) (out->path != NULL ? flush : grow)(out);
   if (out->error != 0) return;
   memcpy(out->bytes + out->size, bytes, size);
   out->size += size;
@@ -114,8 +116,7 @@ static megcoreStatus_t fail_to_write(const char* path, int error) {
 
 megcoreStatus_t mc_pickle_open(mc_pickle* out, const char* path) {
   out->path = path;
-  if (out->error == 0) out->file = fopen(path, "wbe");
-  if (out->file != NULL) return megcoreSuccess;
+  if (out->error == 0 && (out->file = mc_save_open(path)) >= 0) return megcoreSuccess;
   const megcoreStatus_t status =
       out->error != 0 ? mc_fail_host_memory() : fail_to_write(path, errno);
   mc_free(out->bytes);
@@ -126,7 +127,7 @@ megcoreStatus_t mc_pickle_close(mc_pickle* out) {
   put_byte(out, SETITEMS);
   put_byte(out, STOP);
   if (out->error == 0) flush(out);
-  if (fclose(out->file) != 0 && out->error == 0) out->error = errno;
+  if (close(out->file) != 0 && out->error == 0) out->error = errno;
   mc_free(out->bytes);
   return out->error == 0 ? megcoreSuccess : fail_to_write(out->path, out->error);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdint.h>
-#include <stdio.h>
 
 #include "megcore/base/error.h"
 
@@ -12,8 +11,8 @@ typedef struct {
   unsigned char* bytes;
   size_t size;
   size_t capacity;
-  FILE* file;
-  const char* path;
+  const char* path; /* null until it has a file */
+  int file;
   int error; /* an errno */
 } mc_pickle;
 

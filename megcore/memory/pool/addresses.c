@@ -1,7 +1,6 @@
 #include "megcore/memory/pool/addresses.h"
 
-#include <sys/resource.h>
-
+#include "hal/host/pages.h"
 #include "megcore/memory/pool/reclaim.h"
 #include "megcore/memory/pool/shed.h"
 #include "megcore/memory/region/backing.h"
@@ -9,15 +8,10 @@
 /* Of a limit on the process's addresses, what a pool may take beyond its need. */
 enum { SHARE_OF_LIMIT = 32 };
 
-static size_t soft_limit(int resource) {
-  struct rlimit limit;
-  return getrlimit(resource, &limit) == 0 ? mc_min(limit.rlim_cur, SIZE_MAX) : SIZE_MAX;
-}
-
 /* Twice the capacity leaves room for holes. */
 static size_t wide_range(mc_device* device) {
   const size_t useful = 2 * mc_min(mc_device_capacity(device), MC_WIDE_RANGE / 2);
-  return mc_min(useful, mc_min(soft_limit(RLIMIT_AS), soft_limit(RLIMIT_DATA)) / SHARE_OF_LIMIT);
+  return mc_min(useful, mc_pages_limit() / SHARE_OF_LIMIT);
 }
 
 static megcoreStatus_t reserve(mc_pool* pool, size_t size, mc_region** region) {

@@ -130,8 +130,9 @@ typedef struct {
   size_t alignment; /* from the start of the range */
   mc_zone zone;
   bool is_for_slab;
-  bool is_exhaustive;  /* looks at every free block */
-  bool must_be_backed; /* and may then be in either zone */
+  /* Either of these may find a place in the other zone. */
+  bool is_exhaustive; /* looks at every free block for the place that needs the least memory */
+  bool must_be_backed;
 } mc_search;
 
 typedef struct {

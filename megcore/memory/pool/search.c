@@ -27,18 +27,31 @@ typedef struct {
 } contest;
 
 /* Favouring backed places over tight ones would save calls now, but it leaves more and smaller
- * holes, and each hole wastes the pages at its ends. */
-static void consider_address(contest* race, mc_block* block, char* address) {
-  const mc_search* search = race->search;
-  const size_t missing = mc_range_missing(block->range, (mc_span){address, address + search->size});
-  if (missing > 0 && search->must_be_backed) return;
+ * holes, and each hole wastes the pages at its ends. So only the last resort does that. */
+static bool is_better(const contest* race, mc_fit fit) {
   const mc_block* rival = race->best.block;
-  const bool is_at_end = block->bin == mc_end_bin(block->range->zone);
-  if (rival == NULL ||
-      (block == rival || (is_at_end && rival->bin == block->bin) ? missing < race->best.missing
-                                                                 : block->bin < rival->bin)) {
-    race->best = (mc_fit){block, address, missing};
-  }
+  if (rival == NULL) return true;
+  if (race->search->is_exhaustive && fit.missing != race->best.missing)
+    return fit.missing < race->best.missing;
+  return fit.block->bin != rival->bin ? fit.block->bin < rival->bin
+                                      : fit.missing < race->best.missing;
+}
+
+static mc_fit fit_at(mc_block* block, char* address, size_t size) {
+  return (mc_fit){block, address,
+                  mc_range_missing(block->range, (mc_span){address, address + size})};
+}
+
+static void consider_address(contest* race, mc_block* block, char* address) {
+  const mc_fit fit = fit_at(block, address, race->search->size);
+  if ((fit.missing == 0 || !race->search->must_be_backed) && is_better(race, fit)) race->best = fit;
+}
+
+/* Whether no block of `bin` or above can be better. */
+static bool is_decided(const contest* race, unsigned bin) {
+  const mc_fit* best = &race->best;
+  return best->block != NULL && bin > best->block->bin &&
+         (best->missing == 0 || !race->search->is_exhaustive);
 }
 
 /* Tries the span's start and its end, where a page is often kept by the block that follows. */
@@ -61,8 +74,7 @@ static void search_lane(contest* race, const mc_lane* lane, mc_zone zone) {
   const size_t most = search->is_exhaustive ? SIZE_MAX : MC_LANE_CANDIDATES;
   size_t total = 0;
   for (unsigned bin = mc_bins_next(bins, bins, mc_bin_in(zone, search->size));
-       bin <= end && (race->best.block == NULL || bin <= race->best.block->bin);
-       bin = mc_bins_next(bins, bins, bin + 1)) {
+       bin <= end && !is_decided(race, bin); bin = mc_bins_next(bins, bins, bin + 1)) {
     /* Once its time is up, it goes to the largest. */
     if (total >= most) bin = mc_bins_below(bins, end + 1)->bin;
     size_t looks = search->is_exhaustive || bin == end ? SIZE_MAX : MC_BIN_CANDIDATES;
@@ -74,26 +86,33 @@ static void search_lane(contest* race, const mc_lane* lane, mc_zone zone) {
   }
 }
 
-static mc_fit fit_at_start(mc_block* block, size_t size) {
-  const mc_span span = {block->address, block->address + size};
-  return (mc_fit){block, block->address, mc_range_missing(block->range, span)};
+static void search_zone(contest* race, mc_heap* heap, mc_zone zone) {
+  for (const mc_lane* lane = &heap->shared; lane != NULL; lane = mc_next_lane(heap, lane)) {
+    search_lane(race, lane, zone);
+  }
 }
 
-mc_fit mc_heap_search(mc_heap* heap, const mc_search* search) {
+static mc_fit search_usually(mc_heap* heap, const mc_search* search) {
   const mc_lane* own = mc_heap_lane(heap, search->timeline);
-  const bool is_plain = !search->is_for_slab && !search->is_exhaustive && !search->must_be_backed;
-  mc_block* chosen = is_plain ? mc_heap_choose(heap, own, search->size) : NULL;
-  const mc_fit usual = chosen != NULL ? fit_at_start(chosen, search->size) : (mc_fit){0};
+  mc_block* chosen = mc_heap_choose(heap, own, search->size);
+  const mc_fit usual = chosen != NULL ? fit_at(chosen, chosen->address, search->size) : (mc_fit){0};
   if (chosen != NULL && usual.missing == 0) return usual;
   contest race = {.search = search};
-  for (const mc_lane* lane = &heap->shared; lane != NULL; lane = mc_next_lane(heap, lane)) {
-    if (is_plain && (lane == own || lane == &heap->shared)) continue;
-    search_lane(&race, lane, search->zone);
-    if (search->must_be_backed && race.best.block == NULL)
-      search_lane(&race, lane, search->zone == MC_ZONE_SMALL ? MC_ZONE_LARGE : MC_ZONE_SMALL);
+  for (const mc_lane* lane = &heap->shared; (lane = mc_next_lane(heap, lane)) != NULL;) {
+    if (lane != own) search_lane(&race, lane, search->zone);
   }
   const bool needs_less = race.best.block != NULL && race.best.missing < usual.missing;
   return chosen == NULL || needs_less ? race.best : usual;
+}
+
+mc_fit mc_heap_search(mc_heap* heap, const mc_search* search) {
+  const bool may_borrow = search->is_exhaustive || search->must_be_backed;
+  if (!may_borrow && !search->is_for_slab) return search_usually(heap, search);
+  contest race = {.search = search};
+  search_zone(&race, heap, search->zone);
+  if (may_borrow && (race.best.block == NULL || race.best.missing > 0))
+    search_zone(&race, heap, search->zone == MC_ZONE_SMALL ? MC_ZONE_LARGE : MC_ZONE_SMALL);
+  return race.best;
 }
 
 size_t mc_heap_largest_free(mc_heap* heap) {

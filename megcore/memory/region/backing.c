@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "hal/host/pages.h"
 #include "hal/host/text.h"
 
 enum { MIN_PINNED_ALIGNMENT = 64 };
@@ -22,10 +23,8 @@ static size_t invented_size(const mc_region* region) {
 
 /* An opaque allocation gets addresses that nothing else has, and that fault when touched. */
 static megcoreStatus_t invent_addresses(mc_region* region) {
-  void* mapping = mmap(NULL, invented_size(region), PROT_NONE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapping == MAP_FAILED)
-    return mc_fail(megcoreErrorMemoryAllocation, "no address space is left");
+  void* mapping = mc_pages_reserve(invented_size(region));
+  if (mapping == NULL) return mc_fail(megcoreErrorMemoryAllocation, "no address space is left");
   region->token = mapping;
   region->base = (char*)mc_round_up((uintptr_t)mapping, invented_alignment(region->device));
   return megcoreSuccess;
