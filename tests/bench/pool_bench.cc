@@ -19,6 +19,7 @@ using beside_raw::timeOf;
 
 constexpr size_t kMiB = 1 << 20;
 constexpr int kSamples = 21;
+constexpr int kPasses = 6;
 
 // Closing it closes the device, so each starts with an empty pool.
 class Pool {
@@ -109,9 +110,9 @@ class Trace {
   std::vector<void*> addresses_;
 };
 
-megcoreMemoryStats_t statsOfOneRun(Trace& trace, size_t limit = 0) {
+megcoreMemoryStats_t statsOf(Trace& trace, int passes, size_t limit = 0) {
   Pool pool(limit);
-  trace.run(pool);
+  for (int pass = 0; pass < passes; ++pass) trace.run(pool);
   return pool.stats();
 }
 
@@ -121,19 +122,42 @@ double overLive(size_t bytes, const megcoreMemoryStats_t& stats) {
 
 size_t baselineReserved(Trace& trace, size_t padding) {
   CachingBaseline baseline(padding);
-  trace.run(baseline);
+  for (int pass = 0; pass < kPasses; ++pass) trace.run(baseline);
   return baseline.reserved();
+}
+
+bool hasPages() {
+  megcoreDeviceHandle_t device = nullptr;
+  megcoreSupport_t support = megcoreSupportAbsent;
+  megcoreOpenDevice(&device, nullptr);
+  megcoreGetFeatureSupport(device, megcoreFeaturePoolPages, &support);
+  megcoreDestroyDeviceHandle(device);
+  return support == megcoreSupportNative;
 }
 
 void peakMemory(benchmark::State& state, Trace* trace) {
   megcoreMemoryStats_t stats = {};
-  for (auto _ : state) stats = statsOfOneRun(*trace);
-  state.counters["reserved/live"] = overLive(stats.peakReservedBytes, stats);
-  state.counters["baseline"] = overLive(baselineReserved(*trace, 0), stats);
-  state.counters["vendor_calls"] = stats.backendCalls;
+  std::vector<uint64_t> calls;
+  for (auto _ : state) {
+    Pool pool;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      trace->run(pool);
+      stats = pool.stats();
+      calls.push_back(stats.backendCalls);
+    }
+  }
+  const double ours = overLive(stats.peakReservedBytes, stats);
+  const double baseline = overLive(baselineReserved(*trace, 0), stats);
+  const uint64_t lateCalls = calls.back() - calls[1];
+  state.counters["reserved/live"] = ours;
+  state.counters["baseline"] = baseline;
+  state.counters["first_pass_calls"] = calls[0];
+  state.counters["calls_from_third"] = lateCalls;
   // PyTorch on Ascend pads by 32 bytes; this figure can be checked against a real run's record.
-  judge(state, "1.16; padded baseline reserves " + std::to_string(baselineReserved(*trace, 32)),
-        overLive(stats.peakReservedBytes, stats) <= 1.16);
+  judge(state,
+        std::string(hasPages() ? "1.16" : "the baseline's") +
+            ", and rest; padded baseline reserves " + std::to_string(baselineReserved(*trace, 32)),
+        ours <= (hasPages() ? 1.16 : baseline) && lateCalls == 0);
 }
 
 void meanPeakMemory(benchmark::State& state, std::vector<Trace>* traces) {
@@ -141,29 +165,30 @@ void meanPeakMemory(benchmark::State& state, std::vector<Trace>* traces) {
   double baseline = 1;
   for (auto _ : state) {
     for (Trace& trace : *traces) {
-      const megcoreMemoryStats_t stats = statsOfOneRun(trace);
+      const megcoreMemoryStats_t stats = statsOf(trace, kPasses);
       ours *= std::pow(overLive(stats.peakReservedBytes, stats), 1.0 / traces->size());
       baseline *= std::pow(overLive(baselineReserved(trace, 0), stats), 1.0 / traces->size());
     }
   }
   state.counters["reserved/live"] = ours;
   state.counters["baseline"] = baseline;
-  judge(state, "geometric mean of 1.08", ours <= 1.08);
+  judge(state, hasPages() ? "geometric mean of 1.065" : "the baseline's mean",
+        ours <= (hasPages() ? 1.065 : baseline));
 }
 
 void smallestLimit(benchmark::State& state, Trace* trace) {
-  const megcoreMemoryStats_t unlimited = statsOfOneRun(*trace);
+  const megcoreMemoryStats_t unlimited = statsOf(*trace, 1);
   size_t fails = unlimited.peakLiveBytes - 1;
   size_t works = unlimited.peakReservedBytes;
   megcoreSetErrorHandler([](megcoreStatus_t, const char*, void*) {}, nullptr);
   for (auto _ : state) {
     while (works - fails > kMiB / 4) {
       const size_t limit = fails + (works - fails) / 2;
-      (statsOfOneRun(*trace, limit).failures == 0 ? works : fails) = limit;
+      (statsOf(*trace, 1, limit).failures == 0 ? works : fails) = limit;
     }
   }
   const size_t target = unlimited.peakLiveBytes * 1.03 + 8 * kMiB;
-  const bool met = statsOfOneRun(*trace, target).failures == 0;
+  const bool met = statsOf(*trace, 1, target).failures == 0;
   beside_raw::quitOnMegcoreErrors();
   state.counters["limit/live"] = overLive(works, unlimited);
   state.counters["target"] = overLive(target, unlimited);

@@ -68,7 +68,7 @@ struct Recorded {
   double withoutPages;  // PyTorch's default policy reserves this
   uint64_t handles;     // a model of its expandable segments makes this many
 };
-constexpr Recorded kTraces[] = {{"tests/traces/encoder_varlen.csv", 1.03, 1.403, 70},
+constexpr Recorded kTraces[] = {{"tests/traces/encoder_varlen.csv", 1.05, 1.403, 70},
                                 {"tests/traces/decoder_kv_growth.csv", 1.16, 1.166, 14}};
 
 double overLive(const Scene& scene) {

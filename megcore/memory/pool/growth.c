@@ -113,6 +113,7 @@ static megcoreStatus_t back_block(mc_demand* demand, const mc_block* block) {
   const size_t missing = mc_range_missing(range, span);
   if (missing > 0 && span.end > range->frontier) {
     pool->traded += mc_pool_shed(pool, over_budget(pool, missing, peak_with(pool, 0)));
+    mc_reaper_await(pool->device); /* or the next block's place would depend on timing */
   } else {
     pool->taken_back = mc_min(pool->taken_back + missing, pool->traded);
   }

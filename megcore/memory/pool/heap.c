@@ -147,15 +147,18 @@ static bool join_last_uses(mc_heap* heap, mc_block* block, mc_block* neighbour) 
   return true;
 }
 
+MC_OUT_OF_LINE bool take_over(mc_heap* heap, mc_block* block, mc_block* neighbour) {
+  if (!join_last_uses(heap, block, neighbour)) return false;
+  mc_last_use_clear(heap, &neighbour->last_use);
+  drop_holds(heap, neighbour);
+  return true;
+}
+
 /* The neighbour's links can still be read afterwards. */
-static inline bool absorb(mc_heap* heap, mc_block* block, mc_block* neighbour) {
+MC_INLINE bool absorb(mc_heap* heap, mc_block* block, mc_block* neighbour) {
   if (neighbour->state != MC_BLOCK_FREE) return false;
   mc_lane* lane = neighbour->last_use.lane;
-  if (lane != &heap->shared) {
-    if (!join_last_uses(heap, block, neighbour)) return false;
-    mc_last_use_clear(heap, &neighbour->last_use);
-    drop_holds(heap, neighbour);
-  }
+  if (lane != &heap->shared && !take_over(heap, block, neighbour)) return false;
   mc_bins_remove(&lane->bins, neighbour);
   block->size += neighbour->size;
   recycle(heap, neighbour);
@@ -163,7 +166,7 @@ static inline bool absorb(mc_heap* heap, mc_block* block, mc_block* neighbour) {
 }
 
 /* For a free block that has its last use, but is in no bin. */
-static inline void merge_and_bin(mc_heap* heap, mc_block* block) {
+MC_INLINE void merge_and_bin(mc_heap* heap, mc_block* block) {
   for (mc_block* other = block->before; other && absorb(heap, block, other);
        other = block->before) {
     block->address = other->address;
@@ -296,46 +299,62 @@ mc_block* mc_heap_carve(mc_heap* heap, mc_block* source, char* address, size_t s
   return carve(heap, source, address, size);
 }
 
+/* Ranges count as lying in the order in which they were made. */
 static inline bool lies_before(const mc_block* a, const mc_block* b) {
   return a->range == b->range ? a->address < b->address : a->range->rank < b->range->rank;
 }
 
-/* Gives `best` the lowest block that fits, or in a segment the smallest. False if none fits. */
-MC_INLINE bool look_through(const mc_list* bin, size_t size, size_t looks, mc_block** best) {
+/* With pages, an exact fit or else the lowest. The best fit would leave survivors at high
+ * addresses, where they split the room for the largest blocks. */
+static inline bool is_better(const mc_block* a, const mc_block* b, size_t size, bool has_pages) {
+  if (a->size == b->size || (has_pages && a->size != size && b->size != size))
+    return lies_before(a, b);
+  return a->size < b->size;
+}
+
+/* False if nothing in the bin fits. */
+MC_INLINE bool look_through(const mc_list* bin, size_t size, bool has_pages, mc_block** best) {
   bool fits = false;
+  size_t looks = has_pages ? MC_BIN_CANDIDATES : MC_SEGMENT_CANDIDATES;
   for (mc_block* each = mc_block_at(bin->first); each != NULL && looks-- > 0;
        each = mc_block_at(each->link.next)) {
     if (each->size < size) continue;
     fits = true;
-    const bool goes_by_size =
-        *best != NULL && !each->range->is_paged && each->size != (*best)->size;
-    if (*best == NULL || (goes_by_size ? each->size < (*best)->size : lies_before(each, *best)))
-      *best = each;
+    if (*best == NULL || is_better(each, *best, size, has_pages)) *best = each;
   }
   return fits;
 }
 
-/* With pages it is the lowest in the two smallest bins that have a fit. The best fit alone would
- * leave survivors at high addresses, where they split the room for the largest blocks. A
- * reservation's end comes last. Which of the two lanes a block is in depends on timing, so that
- * must not matter. */
+static inline mc_block* lowest_end(const mc_list* bin, size_t size, mc_block* best) {
+  for (mc_block* each = mc_block_at(bin->first); each; each = mc_block_at(each->link.next)) {
+    if (each->size >= size && (best == NULL || lies_before(each, best))) best = each;
+  }
+  return best;
+}
+
+/* The best of the smallest few bins that have a fit, and failing that a reservation's end. Which of
+ * the two lanes a block is in depends on timing, so that must not matter. */
+MC_INLINE mc_block* choose_among(const mc_bins* shared, const mc_bins* own, mc_zone zone,
+                                 size_t size, bool has_pages) {
+  const unsigned end = mc_end_bin(zone);
+  unsigned bins_left = has_pages ? MC_BINS_COMPARED : 1;
+  mc_block* best = NULL;
+  for (unsigned bin = mc_bin_in(zone, size); (bin = mc_bins_next(shared, own, bin)) < end; ++bin) {
+    bool fits = look_through(&shared->lists[bin], size, has_pages, &best);
+    if (own != shared) fits |= look_through(&own->lists[bin], size, has_pages, &best);
+    if (fits && (best->size == size || --bins_left == 0)) break;
+  }
+  if (best != NULL) return best;
+  best = lowest_end(&shared->lists[end], size, NULL);
+  return own != shared ? lowest_end(&own->lists[end], size, best) : best;
+}
+
 MC_INLINE mc_block* choose(const mc_heap* heap, const mc_lane* lane, size_t size) {
   const mc_bins* shared = &heap->shared.bins;
   const mc_bins* own = lane != NULL ? &lane->bins : shared;
-  const mc_zone zone = mc_heap_zone(heap, size);
-  const unsigned end = mc_end_bin(zone);
-  mc_block* best = NULL;
-  for (unsigned bin = mc_bins_next(shared, own, mc_bin_in(zone, size)); bin + (best != NULL) <= end;
-       bin = mc_bins_next(shared, own, bin + 1)) {
-    const bool had_fit = best != NULL;
-    const size_t looks = bin == end             ? SIZE_MAX
-                         : heap->max_small == 0 ? MC_BIN_CANDIDATES
-                                                : MC_SEGMENT_CANDIDATES;
-    bool fits = look_through(&shared->lists[bin], size, looks, &best);
-    if (lane != NULL) fits |= look_through(&own->lists[bin], size, looks, &best);
-    if (fits && (had_fit || !best->range->is_paged)) break;
-  }
-  return best;
+  if (!heap->has_pages) return choose_among(shared, own, mc_heap_zone(heap, size), size, false);
+  return lane != NULL ? choose_among(shared, own, MC_ZONE_LARGE, size, true)
+                      : choose_among(shared, shared, MC_ZONE_LARGE, size, true);
 }
 
 mc_block* mc_heap_choose(const mc_heap* heap, const mc_lane* lane, size_t size) {

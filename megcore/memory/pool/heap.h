@@ -26,7 +26,7 @@ typedef struct {
   mc_list spare_slots;
   mc_range* ranges;
   uint64_t ranges_made;
-  size_t max_small; /* the largest block of the small zone, slabs aside */
+  bool has_pages;
   mc_list busy_lanes;
   mc_slab* empty_slabs[MC_SLOT_CLASSES]; /* the last to fall empty, which may have refilled */
   mc_list spare_slabs[MC_SLOT_CLASSES];  /* records */
@@ -68,8 +68,9 @@ static inline mc_stamp mc_last_use_stamp(const mc_last_use* last_use) {
   return (mc_stamp){last_use->lane->timeline, last_use->sequence};
 }
 
+/* That of a block which is not a slab. */
 static inline mc_zone mc_heap_zone(const mc_heap* heap, size_t size) {
-  return size <= heap->max_small ? MC_ZONE_SMALL : MC_ZONE_LARGE;
+  return !heap->has_pages && size <= MC_MAX_SMALL ? MC_ZONE_SMALL : MC_ZONE_LARGE;
 }
 
 /* Whether work that `timeline` (may be null) is given from now on cannot meet the stamp's. */

@@ -33,7 +33,7 @@ static void start_afresh(mc_pool* pool) {
   pool->page =
       on_device && mc_device_has_pages(device) ? mc_max(limits->pageSize, MC_SLAB_BYTES) : 0;
   pool->largest_piece = pool->page;
-  pool->heap.max_small = pool->page != 0 ? 0 : MC_MAX_SMALL;
+  pool->heap.has_pages = pool->page != 0;
   pool->is_destroyed = pool->is_spare = false;
   device->account->other_allocations += pool->allocations;
   device->account->other_frees += pool->frees;

@@ -29,6 +29,8 @@ enum {
   /* Free blocks that a search looks at in one bin, and in one lane, which bounds its time. */
   MC_BIN_CANDIDATES = 8,
   MC_LANE_CANDIDATES = 32,
+  /* With pages, the bins with a fit among which a block takes the lowest address. */
+  MC_BINS_COMPARED = 4,
   /* Many segments have the same size, and a pool rests only if it takes them in the same order. */
   MC_SEGMENT_CANDIDATES = 64,
   /* The addresses that a pool starts with, if its first block is small. */

@@ -35,7 +35,7 @@ struct mc_range {
   unsigned page_shift;
   mc_zone zone;
   bool is_paged;     /* or else it is a segment */
-  uint64_t rank;     /* ranges count as lying in the order in which they were made */
+  uint64_t rank;     /* in the order of their making */
   char* frontier;    /* no page from here on was ever backed */
   bool* joins_piece; /* whether each page came with the one before; null if any page can go */
   mc_region* region;
