@@ -26,7 +26,8 @@ MEGCORE_API megcoreStatus_t megcoreMallocAsync(megcoreComputingHandle_t computin
 MEGCORE_API megcoreStatus_t megcoreFreeAsync(megcoreComputingHandle_t computing, void* address);
 
 /* Bounds reservedBytes of the device: all its pools and megcoreMalloc, but not pinned memory. 0
- * lifts the limit. Memory above a new limit is trimmed; live allocations stay. */
+ * lifts the limit. Memory above a new limit is trimmed; live allocations stay. Under a limit, pools
+ * grow by no more than they must. */
 MEGCORE_API megcoreStatus_t megcoreSetMemoryLimit(megcoreDeviceHandle_t device, size_t bytes);
 
 /* Gives unused memory back to the backend until at most keepBytes are reserved, and likewise for

@@ -155,6 +155,20 @@ TEST_P(PoolWaits, AFreeInAHostFunctionWaitsForItsHandleAlone) {
   expectRoomFor(80 * kMiB);
 }
 
+TEST_P(PoolWaits, ABufferWaitsForTheOneReaderThatHasNotFinished) {
+  limit(100 * kMiB);
+  const Parked stranger(scene, scene.a);
+  megcoreBuffer_t buffer = nullptr;
+  void* address = nullptr;
+  OK(megcoreCreateBuffer(&buffer, scene.b, 80 * kMiB, 0));
+  OK(megcoreUseBuffer(scene.b, buffer, megcoreAccessRead, &address));
+  OK(megcoreUseBuffer(scene.c, buffer, megcoreAccessRead, &address));
+  OK(megcoreSynchronize(scene.c));
+  keepBusyBriefly(scene.b);
+  OK(megcoreDestroyBuffer(buffer));
+  expectRoomFor(80 * kMiB);
+}
+
 // The rest go back to the backend, which must then not wait for the whole device.
 TEST_P(PoolWaits, TheBackendsOwnMemoryWaitsForItsHandleAlone) {
   if (freesBlock()) GTEST_SKIP() << "the backend waits";

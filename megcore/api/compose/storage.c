@@ -24,10 +24,13 @@ static void destroy(mc_storage* storage) {
   mc_free(storage);
 }
 
-/* The use whose queue is ordered after all the others, if there is one. */
+/* The use whose queue is ordered after all that are unfinished, if there is one. */
 static const mc_use* final_use(const mc_uses* uses) {
   if (uses->count == 0) return NULL;
   const mc_use* last = &uses->items[uses->count - 1];
+  for (const mc_use* use = last; use > uses->items && mc_stamp_reached(last->end);) {
+    if (!mc_stamp_reached((--use)->end)) last = use;
+  }
   for (const mc_use* use = uses->items; use < last; ++use) {
     if (!mc_ordering_follows(last->end.timeline, use->end)) return NULL;
   }
