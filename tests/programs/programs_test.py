@@ -311,6 +311,7 @@ class Replay(ProgramTest):
             ("alloc,7,4.000", "the size '4.000' could be 4 or 4000"),
             ("alloc,7,1.26E+07", "the size '1.26E+07' may have been rounded"),
             ('alloc,"7,1', "a quote is not closed"),
+            ('alloc,7,"1,500 MiB"', "bad size '1,500 MiB'"),
             ("alloc,7,1.048.576", "bad size '1.048.576'"),
             ("alloc,7,\x1b\x9b", "bad size '\\x1b\\xc2\\x9b'"),
             ("\0", "this is not text"),
@@ -335,9 +336,24 @@ class Replay(ProgramTest):
             "alloc,1,1,024\n",
             "alloc,1,1,536,\n",
             "alloc,1,1,536\nalloc,2,512\n",
+            "alloc,1,1,536\nfree,1,1,536\n",
+            "alloc,1,1,536\nalloc,2,4096,bias\n",
+            "alloc,1,1,536 KiB\n",
+            "alloc,1,1,024\nalloc,2,4096,7\n",
+            "alloc,1,1,536,\nalloc,2,4096,7\n",
         ):
             path = self.saved("op,id,bytes,note\n" + rows)
             self.refused(2, "line 2: the size and the next field", MEGCORE, "replay", path)
+
+    def test_a_small_size_before_a_number(self) -> None:
+        for table in (
+            "op,id,bytes,ms\nalloc,1,512,100\nalloc,2,8,1000\n",
+            "op,id,bytes,ms\nalloc,1,512,100\nalloc,2,8,99\nalloc,3,0\n",
+            'op,id,bytes,ms\nalloc,1,"512",100\nalloc,2,"8",024\n',
+            "op;id;bytes;ms\nalloc;1;512;100\nalloc;2;8;024\n",
+            "ms,op,bytes,id\n1,alloc,512,001\n2,alloc,8,002\n",
+        ):
+            self.assertEqual(self.figures(self.saved(table))["peakLiveBytes"], 520, table)
 
     def test_a_last_row_that_may_be_cut_short(self) -> None:
         self.assertNotIn("cut short", self.output(MEGCORE, "replay", "-", stdin=self.ROWS))

@@ -11,6 +11,7 @@
 
 enum { OP, ID, BYTES, COLUMNS };
 enum { MAX_LINES = 1000000000, MAX_TITLE_LINES = 100 };
+#define EXPECTED "expected the header op,id,bytes, or a row such as alloc,1,4096"
 
 static const char* const column_names[COLUMNS][5] = {
     [OP] = {"op", "operation", "action"},
@@ -33,34 +34,27 @@ typedef struct {
   size_t width;
   size_t width_with_empty;
   bool has_text;
-  size_t unknown_line; /* the first with enough fields for a table, before the table */
-  char unknown[80];
+  bool has_unknown_header;
   size_t doubtful_line; /* the first whose size and next field could be one number */
-  bool is_ragged;
-  void* live; /* a tree of live_block */
+  bool has_own_numbers; /* in the column after the size */
+  void* live;           /* a tree of live_block */
 } reader;
 
 __attribute__((format(printf, 2, 3))) static bool fail(reader* self, const char* format, ...) {
-  char* error = self->trace->error;
-  const size_t used = (size_t)sprintf(error, "line %zu: ", self->rows.line);
+  char cause[512];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(error + used, sizeof self->trace->error - used, format, arguments);
+  vsnprintf(cause, sizeof cause, format, arguments);
   va_end(arguments);
+  const bool is_cut = self->rows.lacks_line_end && self->delimiter != 0;
+  snprintf(self->trace->error, sizeof self->trace->error, "line %zu: %s%s", self->rows.line, cause,
+           is_cut ? " (the file ends inside a line, so it may have been cut short)" : "");
   return false;
 }
 
-static bool is_any_of(const char* word, const char* const* names) {
-  while (*names != NULL && strcasecmp(word, *names) != 0) ++names;
-  return *names != NULL;
-}
-
-static bool is_alloc(const char* word) {
-  return is_any_of(word, (const char* const[]){"alloc", "allocate", "malloc", NULL});
-}
-
-static bool is_free(const char* word) {
-  return strcasecmp(word, "free") == 0;
+static bool is_op(const char* word) {
+  return strcasecmp(word, "alloc") == 0 || strcasecmp(word, "free") == 0 ||
+         strcasecmp(word, "allocate") == 0 || strcasecmp(word, "malloc") == 0;
 }
 
 static bool read_header(reader* self) {
@@ -80,63 +74,45 @@ static bool read_header(reader* self) {
   return true;
 }
 
-static void note_stranger(reader* self, char delimiter) {
-  mc_foreign* foreign = &self->trace->foreign;
-  if (foreign->kind == MC_FOREIGN_NONE) {
-    *foreign = (mc_foreign){mc_foreign_by_header(self->row.fields, self->row.count), delimiter,
-                            self->rows.line};
-  }
-  if (self->unknown_line != 0) return;
-  self->unknown_line = self->rows.line;
-  snprintf(self->unknown, sizeof self->unknown, "%.79s", self->rows.text);
-}
-
-static bool refuse_header(reader* self) {
-  if (self->unknown_line == 0) {
-    snprintf(self->trace->error, sizeof self->trace->error,
-             "%sfound neither the header op,id,bytes nor a row such as alloc,1,4096",
-             self->has_text ? "" : "the file is empty: ");
-    return false;
-  }
-  self->rows.line = self->unknown_line;
-  return fail(self,
-              "unknown header '%s'; expected the columns op, id and bytes, or a row such as "
-              "alloc,1,4096",
-              self->unknown);
-}
-
 /* Sets the delimiter if this row is the header, or the first of a table that has none. After a row
- * that could be a header, the order of the columns is unknown, so only a known header will do. */
+ * that could be a header, the order of the columns is unknown, so its error stands unless a known
+ * header follows. */
 static bool look_for_table(reader* self) {
-  for (const char* delimiter = ",;\t"; *delimiter != '\0' && self->delimiter == 0; ++delimiter) {
+  for (const char* delimiter = ",;\t"; *delimiter != '\0'; ++delimiter) {
     mc_fields_split(self->rows.text, *delimiter, &self->row);
     if (self->row.count < COLUMNS) continue;
-    const bool is_data = is_alloc(self->row.fields[OP]) || is_free(self->row.fields[OP]);
-    if (is_data && self->unknown_line != 0) return refuse_header(self);
+    const bool is_data = is_op(self->row.fields[OP]);
+    if (is_data && self->has_unknown_header) return false;
     if (is_data || read_header(self)) {
       self->delimiter = *delimiter;
-    } else {
-      note_stranger(self, *delimiter);
+      *self->trace = (mc_trace){0};
+      return true;
     }
+    if (self->trace->foreign.kind == MC_FOREIGN_NONE) {
+      self->trace->foreign = (mc_foreign){mc_foreign_by_header(self->row.fields, self->row.count),
+                                          *delimiter, self->rows.line};
+    }
+    if (!self->has_unknown_header) fail(self, "unknown header '%.79s'; " EXPECTED, self->rows.text);
+    self->has_unknown_header = true;
   }
-  return self->delimiter != 0 || self->rows.line <= MAX_TITLE_LINES || refuse_header(self);
+  return self->rows.line <= MAX_TITLE_LINES;
 }
 
 static size_t count_digits(const char* text) {
   return strspn(text, "0123456789");
 }
 
-/* Copies "1,234,567" without its commas. Any other text is returned as it is. */
-static const char* ungroup(const char* text, char* digits) {
+/* Reads a size, which may be grouped as in 1,234,567 unless it has a unit: 1,500 MiB may be 1.5. */
+static const char* parse_size(const char* text, uint64_t* bytes) {
   size_t count = count_digits(text);
-  if (count == 0 || count > 3 || *text == '0') return text;
-  memcpy(digits, text, count);
+  if (count == 0 || count > 3 || *text == '0') return mc_parse_size(text, bytes);
+  char digits[MC_MAX_ROW_BYTES + 1];
+  memcpy(digits, text, strlen(text) + 1);
   const char* at = text + count;
   for (; *at == ',' && count_digits(at + 1) == 3; at += 4, count += 3) {
-    memcpy(digits + count, at + 1, 3);
+    memcpy(digits + count, at + 1, strlen(at + 1) + 1);
   }
-  memcpy(digits + count, at, strlen(at) + 1);
-  return *at == '\0' || *at == '.' ? digits : text;
+  return mc_parse_size(*at == '\0' || *at == '.' ? digits : text, bytes);
 }
 
 static bool read_bytes(reader* self, const char* text, uint64_t* bytes) {
@@ -150,8 +126,7 @@ static bool read_bytes(reader* self, const char* text, uint64_t* bytes) {
     return fail(self, "the size '%.60s' may have been rounded; save the column as whole numbers",
                 text);
   }
-  char digits[MC_MAX_ROW_BYTES + 1];
-  const char* problem = mc_parse_size(ungroup(text, digits), bytes);
+  const char* problem = parse_size(text, bytes);
   return problem == NULL || fail(self, "bad size '%.60s': %s", text, problem);
 }
 
@@ -215,30 +190,33 @@ static const char* field(const reader* self, size_t column) {
   return self->columns[column] < self->row.count ? self->row.fields[self->columns[column]] : "";
 }
 
-/* An unquoted 1,024 spills into the next column. Where that one is spare, only a zero in front or
- * rows of unequal length show it. */
-static bool check_spill(reader* self) {
-  const char* size = field(self, BYTES);
-  const size_t after = self->columns[BYTES] + 1;
-  const char* next = after < self->row.count ? self->row.fields[after] : "";
-  const bool is_doubtful = self->delimiter == ',' && strlen(size) <= 3 && *size > '0' &&
-                           size[count_digits(size)] == '\0' && strlen(next) == 3 &&
-                           count_digits(next) == 3;
-  const bool is_padded = is_doubtful && *next == '0';
-  if (is_padded || (is_doubtful && self->doubtful_line == 0)) self->doubtful_line = self->rows.line;
-  self->is_ragged |= self->row.count_with_empty != self->width_with_empty;
-  if (!is_padded && (self->doubtful_line == 0 || !self->is_ragged)) return true;
+static bool refuse_spill(reader* self) {
   self->rows.line = self->doubtful_line;
-  return fail(self,
-              "the size and the next field could be one number with a comma in it; write sizes as "
-              "digits alone, and give every row all its fields");
+  return fail(self, "the size and the next field could be one number; put the sizes in quotes");
+}
+
+/* An unquoted 1,024 spills into the next column, and fits if the last one is spare. It passes for
+ * two fields only where another row shows that the next column has numbers of its own. */
+static bool check_spill(reader* self) {
+  const size_t after = self->columns[BYTES] + 1;
+  if (after >= self->row.count || self->columns[ID] + 1 == self->width) return true;
+  const char* next = self->row.fields[after];
+  char both[sizeof "1000,000"];
+  snprintf(both, sizeof both, "%.4s,%.3s", field(self, BYTES), next);
+  uint64_t bytes;
+  const bool is_doubtful = count_digits(next) == 3 && mc_parse_size(next, &bytes) == NULL &&
+                           parse_size(both, &bytes) == NULL && strstr(self->rows.text, both);
+  self->has_own_numbers |= !is_doubtful && count_digits(next) > 0;
+  const bool is_sure = *next == '0' || self->row.count_with_empty > self->width_with_empty;
+  if (is_doubtful && (is_sure || self->doubtful_line == 0)) self->doubtful_line = self->rows.line;
+  return !is_doubtful || !is_sure || refuse_spill(self);
 }
 
 static bool read_row(reader* self) {
   mc_fields_split(self->rows.text, self->delimiter, &self->row);
   const char* op = field(self, OP);
   if (self->row.count == 0) return true;
-  if (!is_alloc(op) && !is_free(op)) {
+  if (!is_op(op)) {
     return read_header(self) || fail(self, "the op is '%.60s'; expected alloc or free", op);
   }
   if (self->row.count > self->width) {
@@ -246,14 +224,15 @@ static bool read_row(reader* self) {
                 self->row.count, self->width);
   }
   if (*field(self, ID) == '\0') return fail(self, "the id is missing");
-  if (is_free(op)) return read_free(self, field(self, ID), field(self, BYTES));
+  if (strcasecmp(op, "free") == 0) return read_free(self, field(self, ID), field(self, BYTES));
   return check_spill(self) && read_alloc(self, field(self, ID), field(self, BYTES));
 }
 
 static void note_start(reader* self) {
-  if (self->has_text) return;
-  self->has_text = self->rows.text[strspn(self->rows.text, " \t")] != '\0';
-  self->trace->foreign.kind = mc_foreign_by_start(self->rows.text);
+  if (self->has_text || self->rows.text[strspn(self->rows.text, " \t")] == '\0') return;
+  self->has_text = true;
+  *self->trace = (mc_trace){.foreign.kind = mc_foreign_by_start(self->rows.text),
+                            .error = "found no table; " EXPECTED};
 }
 
 static bool read_all(reader* self) {
@@ -266,25 +245,16 @@ static bool read_all(reader* self) {
   }
   note_start(self);
   if (self->rows.problem != NULL) return fail(self, "%s", self->rows.problem);
-  return self->delimiter != 0 || refuse_header(self);
+  if (self->doubtful_line != 0 && !self->has_own_numbers) return refuse_spill(self);
+  return self->delimiter != 0;
 }
 
 bool mc_trace_read(FILE* file, mc_trace* trace) {
-  *trace = (mc_trace){0};
-  reader self = {.trace = trace,
-                 .rows.file = file,
-                 .columns = {OP, ID, BYTES},
-                 .width = COLUMNS,
-                 .width_with_empty = COLUMNS};
+  *trace = (mc_trace){.error = "the file is empty; " EXPECTED};
+  reader self = {.trace = trace, .rows.file = file, .columns = {OP, ID, BYTES}, .width = COLUMNS};
   const bool is_read = read_all(&self);
   tdestroy(self.live, free);
-  if (self.delimiter != 0) trace->foreign.kind = MC_FOREIGN_NONE;
   trace->lacks_line_end = self.rows.lacks_line_end;
-  if (!is_read && trace->lacks_line_end && self.delimiter != 0) {
-    const size_t used = strlen(trace->error);
-    snprintf(trace->error + used, sizeof trace->error - used,
-             " (the file ends inside a line, so it may have been cut short)");
-  }
   return is_read;
 }
 
