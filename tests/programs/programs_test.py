@@ -326,6 +326,16 @@ class Replay(ProgramTest):
         self.refused(2, "overwrite", MEGCORE, "replay", trace, "--svg", trace)
         self.refused(1, "line 2: megcoreMallocAsync", MEGCORE, "replay", trace, "--limit", "1M")
 
+    def test_no_output_overwrites_the_input_or_the_other(self) -> None:
+        trace, new = self.saved(self.ROWS), self.folder / "new"
+        with open(trace) as file:
+            command = [MEGCORE, "replay", "-", "--snapshot", trace]
+            done = subprocess.run(command, stdin=file, capture_output=True)
+        self.assertEqual((done.returncode, Path(trace).read_text()), (2, self.ROWS))
+        outputs = (f"--svg={new}", f"--snapshot={new}")
+        self.refused(2, "overwrite the snapshot", MEGCORE, "replay", trace, *outputs)
+        self.figures(trace, "--svg=/dev/null", "--snapshot=/dev/null")
+
     def test_an_unknown_header_is_not_taken_for_a_title(self) -> None:
         for header in ("op,nbytes,id", "op,id,size (MB)", "op;id;KB", "aloc,0,8"):
             path = self.saved(f"Run 7\n{header}\nalloc,4096,1\nalloc,8192,2\n{self.ROWS}")

@@ -182,10 +182,11 @@ static int write_plot(replay* self, const char* path) {
 }
 
 static bool is_same_file(const char* path, const char* other) {
+  if (path == NULL || other == NULL) return false;
   struct stat a;
   struct stat b;
-  return other != NULL && stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
+  if (stat(path, &a) != 0) return strcmp(path, other) == 0;
+  return S_ISREG(a.st_mode) && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 int mc_replay(const mc_arguments* arguments, mc_loader load) {
@@ -199,8 +200,12 @@ int mc_replay(const mc_arguments* arguments, mc_loader load) {
   if (problem != NULL) {
     return mc_complain(MC_EXIT_USAGE, "--limit '%.100s': %s", options[OPTION_LIMIT], problem);
   }
-  if (is_same_file(self.path, options[OPTION_SVG]) || is_same_file(self.path, self.snapshot)) {
+  const char* input = strcmp(self.path, "-") == 0 ? "/dev/stdin" : self.path;
+  if (is_same_file(input, options[OPTION_SVG]) || is_same_file(input, self.snapshot)) {
     return mc_complain(MC_EXIT_USAGE, "the output would overwrite the trace %s", self.path);
+  }
+  if (is_same_file(self.snapshot, options[OPTION_SVG])) {
+    return mc_complain(MC_EXIT_USAGE, "--svg would overwrite the snapshot %s", self.snapshot);
   }
   int failed = read_trace(&self, options[OPTION_DEVICE], load);
   if (failed == 0) failed = run_on_device(&self, arguments->operands[1], limit);
