@@ -7,9 +7,11 @@ import gzip
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 from typing import Any
@@ -416,6 +418,20 @@ class AnyFile(ReplayTest):
         os.truncate(path, (4 << 30) + 1)
         self.refused("limit of 4 GiB", path)
         self.refused("200 times its size", gzip.compress(b"{") + gzip.compress(b" " * MIB) * 4000)
+
+    def test_the_reader_does_not_outlive_a_killed_command(self) -> None:
+        command = [*COMMAND, str(self.saved("id,lower,upper,size\n" + "a,1,2,64\n" * 100_000))]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            while not (reader := children.read_text()):
+                self.assertIsNone(process.poll())
+                time.sleep(0.001)
+            process.kill()
+            try:
+                process.communicate(timeout=20)  # The reader has the pipe too.
+            except subprocess.TimeoutExpired:
+                os.kill(int(reader), signal.SIGKILL)
+                raise
 
     def test_progress_is_shown_on_a_terminal_and_erased(self) -> None:
         path = self.saved("id,lower,upper,size\n" + "a block,100000,200000,64\n" * 50000)

@@ -46,14 +46,17 @@ def _outcome(read: Callable[[], Recording], allowance: Allowance) -> Recording |
         return f"out of memory; the limit for this file is {allowance.memory_bytes >> 20} MiB"
 
 
-def _serve(read: Callable[[], Recording], allowance: Allowance, parent: Connection) -> None:
+def _serve(
+    read: Callable[[], Recording], allowance: Allowance, receiver: Connection, sender: Connection
+) -> None:
+    receiver.close()  # Or sending would wait for ever once the parent has been killed.
     _lower(resource.RLIMIT_AS, allowance.memory_bytes)
     _lower(resource.RLIMIT_CPU, allowance.cpu_seconds)
     _lower(resource.RLIMIT_CORE, 0)
     gc.disable()  # It would walk the growing document again and again.
     outcome = _outcome(read, allowance)
     progress.end()
-    parent.send(outcome)
+    sender.send(outcome)
 
 
 def _cause_of_end(status: int | None, allowance: Allowance) -> str:
@@ -67,7 +70,7 @@ def _cause_of_end(status: int | None, allowance: Allowance) -> str:
 def confined(read: Callable[[], Recording], allowance: Allowance) -> Recording:
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=_serve, args=(read, allowance, sender))
+    child = context.Process(target=_serve, args=(read, allowance, receiver, sender))
     child.start()
     sender.close()
     try:
