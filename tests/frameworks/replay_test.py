@@ -366,6 +366,9 @@ class Lifetimes(ReplayTest):
         self.refused("line 2: the gap '3'", table % "3")
         self.refused("gaps do not fit", table % "3-10")
 
+    def test_comments_as_a_spreadsheet_saves_them(self) -> None:
+        self.expect("id,lower,upper,size\n# one\n# two,,,\n" + self.ROWS, peakLiveBytes=103)
+
     def test_doubts_are_noted(self) -> None:
         self.expect("id,lower,upper,size\na,0,1,8\nb,0,0,9\n", peakLiveBytes=8, note="empty")
         self.expect("id,lower,upper,size\na,0,1,8", note="cut short")

@@ -35,7 +35,7 @@ class Table:
 
     def each_row(self, take: Callable[[list[str]], None]) -> None:
         while (row := self._next_row()) is not None:
-            if not any(row) or (row[0].startswith("#") and len(row) != len(self.header)):
+            if not any(row) or self._is_comment(row):
                 continue
             line = self.line
             try:
@@ -43,6 +43,10 @@ class Table:
                 take(row)
             except Refusal as refusal:
                 raise Refusal(f"line {line}: {refusal}") from None
+
+    def _is_comment(self, row: list[str]) -> bool:
+        """A name may start with # too. A spreadsheet pads a comment to the table's width."""
+        return row[0].startswith("#") and (len(row) != len(self.header) or not any(row[1:]))
 
     def _check_width(self, row: list[str]) -> None:
         if len(row) == len(self.header):
