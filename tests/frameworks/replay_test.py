@@ -379,6 +379,8 @@ class Lifetimes(ReplayTest):
             ("no column 'lower'", "id,upper,size\na,1,1\n"),
             ("line 2: the size is '1.024'", "id;lower;upper;size\na;0;1;1.024\n"),
             ("line 2: the row has 5 fields", "id,lower,upper,size\na,0,1,1,024\n"),
+            ("line 2: '536' is in a column with no name", "id,lower,upper,size,\na,0,1,1,536\n"),
+            ("line 2: the size could be 1,024", "id,lower,upper,size,hint\na,0,1,1,024\n"),
             ("line 2: the lifetime ends before", "id,lower,upper,size\na,2,1,1\n"),
             ("line 2: the row has 3 fields", "id,lower,upper,size\na,0,1"),
             ("records no allocation", "id,lower,upper,size\n"),

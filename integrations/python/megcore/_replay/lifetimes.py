@@ -15,6 +15,8 @@ _NAMES = {"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower",
 _NEEDED = ["lower", "upper", "size"]
 _KNOWN = ["id", *_NEEDED, "alignment", "hint", "gaps", "offset"]
 _WHOLE = re.compile(r"-?[0-9]{1,20}")
+_SPILLED = re.compile(r"[1-9][0-9]{0,2},0[0-9]{2}")
+_NO_SEPARATORS = "write numbers without separators"
 _GAP = re.compile(r"([0-9]{1,20})-([0-9]{1,20})(?:@([0-9]{1,20}):([0-9]{1,20}))?")
 
 
@@ -59,7 +61,18 @@ class _Reader:
         if end > start:
             self.spans.append(Span(start, end, checked_size(size), 0, self.table.line))
 
+    def _check_spill(self, row: list[str]) -> None:
+        """An unquoted 1,024 may fit in a row whose last column is spare."""
+        for title, text in zip(self.table.header, row):
+            if text and not title:
+                raise Refusal(f"{shown(text)} is in a column with no name; {_NO_SEPARATORS}")
+        at = self.columns["size"]
+        both = self.table.delimiter.join(row[at : at + 2])
+        if _SPILLED.fullmatch(both):
+            raise Refusal(f"the size could be {both}; {_NO_SEPARATORS}")
+
     def take(self, row: list[str]) -> None:
+        self._check_spill(row)
         start, end, size = (self._whole(row, name) for name in _NEEDED)
         end += self.past_end
         self.empty_rows += start == end
