@@ -366,6 +366,11 @@ class Lifetimes(ReplayTest):
         self.refused("line 2: the gap '3'", table % "3")
         self.refused("gaps do not fit", table % "3-10")
 
+    def test_offsets_that_are_no_solution(self) -> None:
+        table = "id,lower,upper,size,offset\na,0,1,8,0\nb,0,1,8,%d\n"
+        self.expect(table % 0, recordedPeakReservedBytes=None, note="overlap")
+        self.refused("line 3: the offset is negative", table % -1)
+
     def test_comments_as_a_spreadsheet_saves_them(self) -> None:
         self.expect("id,lower,upper,size\n# one\n# two,,,\n" + self.ROWS, peakLiveBytes=103)
 

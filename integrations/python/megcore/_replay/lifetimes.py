@@ -83,14 +83,20 @@ class _Reader:
             start = gap_end
         self._add(start, end, size)
         if "offset" in self.columns:
-            self.height = max(self.height, checked_size(self._whole(row, "offset") + size))
+            offset = self._whole(row, "offset")
+            if offset < 0:
+                raise Refusal("the offset is negative; without a placement, leave that column out")
+            self.height = max(self.height, checked_size(offset + size))
 
 
 def read(table: Table) -> dict[str, Recording]:
     reader = _Reader(table)
     table.each_row(reader.take)
     recording = spans.record(reader.spans)
-    recording.recorded_reserved = reader.height
+    if reader.height >= recording.peak_live:
+        recording.recorded_reserved = reader.height
+    elif "offset" in reader.columns:
+        recording.notes.append("blocks overlap at these offsets, so their height is left out")
     recording.lacks_line_end = table.lacks_line_end
     if reader.past_end:
         recording.notes.append(
