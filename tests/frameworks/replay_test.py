@@ -338,6 +338,7 @@ class AscendTables(ReplayTest):
             ("line 4: the row has 3 fields, and the header 11: the file was", self.TABLE[:-50]),
             ("line 2: the row has 12 fields", self.TABLE.replace("1024.5", "1,024.5")),
             ("line 2: the size is '1,024'", self.TABLE.replace("1024.5", '"1,024"')),
+            ("could separate thousands", self.TABLE.replace(",", ";").replace("2048.0", "2.048")),
             ("line 3: the size is missing", self.TABLE.replace("2048.0", "")),
             ("has been rounded", self.TABLE.replace("1764246877074310.300", "1.76425E+15")),
             ("has been rounded", self.TABLE.replace(",9,", ",9.45723E+13,")),

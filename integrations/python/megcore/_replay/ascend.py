@@ -26,6 +26,7 @@ _UNITS = {
     },
 }
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]*)?([eE]-[0-9]{1,2})?")
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _ABSENT = {"", "n/a", "na", "nan"}
 
 
@@ -111,6 +112,9 @@ class _Reader:
         size = self._number(row, "size")
         if size is None:
             raise Refusal("the size is missing")
+        text = self._text(row, "size")
+        if self.table.delimiter == ";" and _GROUPED.fullmatch(text) and size % 1 != 0:
+            raise Refusal(f"the point in the size {shown(text)} could separate thousands")
         start, end = self._lifetime(row)
         if size < 0:  # Only the release was recorded.
             start = None
