@@ -7,9 +7,11 @@ import gzip
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 from typing import Any
@@ -336,6 +338,7 @@ class AscendTables(ReplayTest):
             ("line 4: the row has 3 fields, and the header 11: the file was", self.TABLE[:-50]),
             ("line 2: the row has 12 fields", self.TABLE.replace("1024.5", "1,024.5")),
             ("line 2: the size is '1,024'", self.TABLE.replace("1024.5", '"1,024"')),
+            ("could separate thousands", self.TABLE.replace(",", ";").replace("2048.0", "2.048")),
             ("line 3: the size is missing", self.TABLE.replace("2048.0", "")),
             ("has been rounded", self.TABLE.replace("1764246877074310.300", "1.76425E+15")),
             ("has been rounded", self.TABLE.replace(",9,", ",9.45723E+13,")),
@@ -364,6 +367,14 @@ class Lifetimes(ReplayTest):
         self.refused("line 2: the gap '3'", table % "3")
         self.refused("gaps do not fit", table % "3-10")
 
+    def test_offsets_that_are_no_solution(self) -> None:
+        table = "id,lower,upper,size,offset\na,0,1,8,0\nb,0,1,8,%d\n"
+        self.expect(table % 0, recordedPeakReservedBytes=None, note="overlap")
+        self.refused("line 3: the offset is negative", table % -1)
+
+    def test_comments_as_a_spreadsheet_saves_them(self) -> None:
+        self.expect("id,lower,upper,size\n# one\n# two,,,\n" + self.ROWS, peakLiveBytes=103)
+
     def test_doubts_are_noted(self) -> None:
         self.expect("id,lower,upper,size\na,0,1,8\nb,0,0,9\n", peakLiveBytes=8, note="empty")
         self.expect("id,lower,upper,size\na,0,1,8", note="cut short")
@@ -374,6 +385,8 @@ class Lifetimes(ReplayTest):
             ("no column 'lower'", "id,upper,size\na,1,1\n"),
             ("line 2: the size is '1.024'", "id;lower;upper;size\na;0;1;1.024\n"),
             ("line 2: the row has 5 fields", "id,lower,upper,size\na,0,1,1,024\n"),
+            ("line 2: '536' is in a column with no name", "id,lower,upper,size,\na,0,1,1,536\n"),
+            ("line 2: the size could be 1,024", "id,lower,upper,size,hint\na,0,1,1,024\n"),
             ("line 2: the lifetime ends before", "id,lower,upper,size\na,2,1,1\n"),
             ("line 2: the row has 3 fields", "id,lower,upper,size\na,0,1"),
             ("records no allocation", "id,lower,upper,size\n"),
@@ -416,6 +429,20 @@ class AnyFile(ReplayTest):
         os.truncate(path, (4 << 30) + 1)
         self.refused("limit of 4 GiB", path)
         self.refused("200 times its size", gzip.compress(b"{") + gzip.compress(b" " * MIB) * 4000)
+
+    def test_the_reader_does_not_outlive_a_killed_command(self) -> None:
+        command = [*COMMAND, str(self.saved("id,lower,upper,size\n" + "a,1,2,64\n" * 100_000))]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+            while not (reader := children.read_text()):
+                self.assertIsNone(process.poll())
+                time.sleep(0.001)
+            process.kill()
+            try:
+                process.communicate(timeout=20)  # The reader has the pipe too.
+            except subprocess.TimeoutExpired:
+                os.kill(int(reader), signal.SIGKILL)
+                raise
 
     def test_progress_is_shown_on_a_terminal_and_erased(self) -> None:
         path = self.saved("id,lower,upper,size\n" + "a block,100000,200000,64\n" * 50000)

@@ -311,6 +311,7 @@ class Replay(ProgramTest):
             ("alloc,7,4.000", "the size '4.000' could be 4 or 4000"),
             ("alloc,7,1.26E+07", "the size '1.26E+07' may have been rounded"),
             ('alloc,"7,1', "a quote is not closed"),
+            ('alloc,7,"1,500 MiB"', "bad size '1,500 MiB'"),
             ("alloc,7,1.048.576", "bad size '1.048.576'"),
             ("alloc,7,\x1b\x9b", "bad size '\\x1b\\xc2\\x9b'"),
             ("\0", "this is not text"),
@@ -325,6 +326,16 @@ class Replay(ProgramTest):
         self.refused(2, "overwrite", MEGCORE, "replay", trace, "--svg", trace)
         self.refused(1, "line 2: megcoreMallocAsync", MEGCORE, "replay", trace, "--limit", "1M")
 
+    def test_no_output_overwrites_the_input_or_the_other(self) -> None:
+        trace, new = self.saved(self.ROWS), self.folder / "new"
+        with open(trace) as file:
+            command = [MEGCORE, "replay", "-", "--snapshot", trace]
+            done = subprocess.run(command, stdin=file, capture_output=True)
+        self.assertEqual((done.returncode, Path(trace).read_text()), (2, self.ROWS))
+        outputs = (f"--svg={new}", f"--snapshot={new}")
+        self.refused(2, "overwrite the snapshot", MEGCORE, "replay", trace, *outputs)
+        self.figures(trace, "--svg=/dev/null", "--snapshot=/dev/null")
+
     def test_an_unknown_header_is_not_taken_for_a_title(self) -> None:
         for header in ("op,nbytes,id", "op,id,size (MB)", "op;id;KB", "aloc,0,8"):
             path = self.saved(f"Run 7\n{header}\nalloc,4096,1\nalloc,8192,2\n{self.ROWS}")
@@ -335,9 +346,24 @@ class Replay(ProgramTest):
             "alloc,1,1,024\n",
             "alloc,1,1,536,\n",
             "alloc,1,1,536\nalloc,2,512\n",
+            "alloc,1,1,536\nfree,1,1,536\n",
+            "alloc,1,1,536\nalloc,2,4096,bias\n",
+            "alloc,1,1,536 KiB\n",
+            "alloc,1,1,024\nalloc,2,4096,7\n",
+            "alloc,1,1,536,\nalloc,2,4096,7\n",
         ):
             path = self.saved("op,id,bytes,note\n" + rows)
             self.refused(2, "line 2: the size and the next field", MEGCORE, "replay", path)
+
+    def test_a_small_size_before_a_number(self) -> None:
+        for table in (
+            "op,id,bytes,ms\nalloc,1,512,100\nalloc,2,8,1000\n",
+            "op,id,bytes,ms\nalloc,1,512,100\nalloc,2,8,99\nalloc,3,0\n",
+            'op,id,bytes,ms\nalloc,1,"512",100\nalloc,2,"8",024\n',
+            "op;id;bytes;ms\nalloc;1;512;100\nalloc;2;8;024\n",
+            "ms,op,bytes,id\n1,alloc,512,001\n2,alloc,8,002\n",
+        ):
+            self.assertEqual(self.figures(self.saved(table))["peakLiveBytes"], 520, table)
 
     def test_a_last_row_that_may_be_cut_short(self) -> None:
         self.assertNotIn("cut short", self.output(MEGCORE, "replay", "-", stdin=self.ROWS))
