@@ -58,6 +58,19 @@ static inline void mc_list_join(mc_list* list, mc_list* added) {
   added->first = NULL;
 }
 
+/* Removes and returns all that comes before `kept`, which is null for the end. */
+static inline mc_list mc_list_cut(mc_list* list, mc_link* kept) {
+  const mc_list front = {list->first != kept ? list->first : NULL};
+  if (front.first != NULL && kept != NULL) {
+    mc_link* last = kept->previous;
+    kept->previous = front.first->previous;
+    front.first->previous = last;
+    last->next = NULL;
+  }
+  list->first = kept;
+  return front;
+}
+
 /* Leaves the link itself as it is, so a loop can go on from it. */
 static inline void mc_list_remove(mc_list* list, const mc_link* link) {
   if (link == list->first) {

@@ -100,10 +100,11 @@ static megcoreStatus_t free_directly(mc_device* device, mc_timeline* timeline, v
 megcoreStatus_t mc_memory_free(mc_device* device, mc_timeline* timeline, void* address,
                                const void* owner) {
   if (address == NULL) return megcoreSuccess;
-  const bool has_dispatcher = timeline != NULL && timeline->kind == megcoreComputingDispatcher;
-  if (has_dispatcher && mc_thread.in_host_function != 0) {
-    timeline = NULL; /* it cannot be drained from here */
-  } else if (has_dispatcher && mc_timeline_unusable(timeline) == megcoreSuccess) {
+  /* An inline queue's stamps do not cover the host function that it is running. */
+  if (timeline != NULL && mc_timeline_is_inline(timeline) && mc_thread.in_host_function != 0)
+    timeline = NULL;
+  if (timeline != NULL && timeline->kind == megcoreComputingDispatcher &&
+      mc_timeline_unusable(timeline) == megcoreSuccess) {
     const megcoreStatus_t status = mc_timeline_drain(timeline);
     if (status != megcoreSuccess) return status;
   }

@@ -46,7 +46,7 @@ static mc_mutex* lock_of(const reservation* range) {
 }
 
 static size_t size_of(const mapping* each) {
-  return each->physical->record.size;
+  return each->record.size;
 }
 
 static megcoreNativeMemory_t pages_of(const mapping* each) {
@@ -288,6 +288,7 @@ static megcoreStatus_t map(reservation* range, size_t offset, mc_physical* physi
   if (each == NULL) return mc_fail_host_memory();
   each->record.ops = &ops;
   each->record.device = device;
+  each->record.size = physical->record.size;
   each->range = range;
   each->physical = physical;
   each->offset = offset;

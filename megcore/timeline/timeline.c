@@ -109,6 +109,22 @@ void mc_timelines_visit(mc_device* device, void (*visit)(mc_timeline* timeline, 
   mc_unlock(&device->timelines->busy_lock);
 }
 
+typedef struct {
+  const mc_timeline* other_than;
+  bool is_busy;
+} census;
+
+static void note_if_busy(mc_timeline* timeline, void* context) {
+  census* found = context;
+  found->is_busy |= timeline != found->other_than && !is_idle(timeline);
+}
+
+bool mc_timelines_are_busy(mc_device* device, const mc_timeline* other_than) {
+  census found = {other_than, false};
+  mc_timelines_visit(device, note_if_busy, &found);
+  return found.is_busy;
+}
+
 /* Gives a reference if the stamp is still to come. The last test is repeated with the reference,
  * which may be to the struct's next life. */
 static bool retain_if_pending(mc_stamp stamp) {

@@ -422,11 +422,13 @@ TEST_F(CpuBackend, PagesComeAndGoWithinOneMapping) {
   void* range = nullptr;
   ASSERT_EQ(cpu_->reserve(device_, 512 * page, &range), megcoreSuccess);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(range) % page, 0U);
-  const size_t mappings = mappingsOf(range, 512 * page).count;
-  EXPECT_LE(mappings, 1U);
+  EXPECT_LE(mappingsOf(range, 512 * page).count, 1U);
 
   char* bytes = static_cast<char*>(range);
-  ASSERT_EQ(cpu_->commit(device_, {range, page}, 3 * page), megcoreSuccess);
+  ASSERT_EQ(cpu_->commit(device_, {range, page}, 2 * page), megcoreSuccess);
+  ASSERT_EQ(cpu_->commit(device_, {range, 3 * page}, page), megcoreSuccess);
+  const size_t mappings = mappingsOf(range, 512 * page).count;
+  EXPECT_LE(mappings, 3U) << "the pages, and the addresses on either side";
   bytes[2 * page - 1] = bytes[2 * page] = bytes[3 * page] = 1;
   cpu_->decommit(device_, {range, 2 * page}, page);
   unsigned char resident = 1;

@@ -20,7 +20,7 @@ static size_t survey_pool(mc_pool* pool, mc_stamps* work) {
   size_t reach = 0;
   mc_lock(&pool->lock);
   for (const mc_lane* lane = &pool->heap.shared; (lane = mc_next_lane(&pool->heap, lane));) {
-    mc_stamps_add(work, mc_last_use_stamp(mc_last_use_at(mc_list_last(&lane->last_uses))));
+    mc_stamps_add(work, (mc_stamp){lane->timeline, lane->newest});
     for (const mc_link* link = lane->last_uses.first; link != NULL; link = link->next) {
       reach += reach_of(mc_last_use_at(link));
     }
@@ -36,7 +36,9 @@ size_t mc_backlog_survey(const mc_demand* demand, mc_stamps* work) {
   for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) {
     if (mc_demand_can_use(demand, pool)) reach += survey_pool(pool, work);
   }
-  return account->releases.in_progress > 0 ? MC_MAX_POOLED : reach;
+  const mc_release_list* releases = &account->releases;
+  if (releases->in_progress > 0) return MC_MAX_POOLED;
+  return reach + releases->leaving[demand->kind] + releases->reaping * MC_VENDOR_UNIT;
 }
 
 uint64_t mc_backlog_progress(const mc_demand* demand, const mc_stamps* work) {
@@ -60,5 +62,5 @@ bool mc_backlog_poll(const mc_demand* demand, const mc_stamps* work, int64_t sin
   for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) {
     if (mc_demand_can_use(demand, pool)) mc_pool_poll(pool);
   }
-  return is_pending || account->releases.in_progress > 0;
+  return is_pending || mc_releases_are_under_way(&account->releases);
 }

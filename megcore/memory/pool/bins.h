@@ -26,7 +26,7 @@ static inline unsigned mc_first_bin(mc_zone zone) {
   return zone == MC_ZONE_SMALL ? 0 : MC_SMALL_BINS;
 }
 
-/* A zone's last bin holds the blocks at the ends of its reservations, whatever their size. */
+/* A zone's last bin holds its reserves, whatever their size. */
 static inline unsigned mc_end_bin(mc_zone zone) {
   return (zone == MC_ZONE_SMALL ? MC_SMALL_BINS : MC_BINS) - 1;
 }
@@ -38,7 +38,7 @@ static inline unsigned mc_bin_in(mc_zone zone, size_t size) {
 
 static inline void mc_bins_add(mc_bins* bins, mc_block* block) {
   const mc_range* range = block->range;
-  const unsigned bin = block->after == NULL && range->is_paged
+  const unsigned bin = block->after == NULL && range->is_reserve
                            ? mc_end_bin(range->zone)
                            : mc_bin_in(range->zone, block->size);
   block->bin = (uint16_t)bin;

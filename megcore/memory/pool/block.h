@@ -81,11 +81,16 @@ static inline mc_span mc_block_span(const mc_block* block) {
   return (mc_span){block->address, block->address + block->size};
 }
 
-/* The first hold of a free block that ends after `address`, or null. */
+/* The first hold of a free block that ends after `address`, or null. It looks from both ends, near
+ * one of which blocks are usually cut. */
 static inline mc_hold* mc_block_hold_past(const mc_block* block, const char* address) {
-  mc_hold* hold = mc_hold_at(block->holds.first);
-  while (hold != NULL && hold->span.end <= address) hold = mc_hold_at(hold->link.next);
-  return hold;
+  const mc_link* back = mc_list_last(&block->holds);
+  for (const mc_link* front = block->holds.first; front != NULL;
+       front = front->next, back = back->previous) {
+    if (mc_hold_at(front)->span.end > address) return mc_hold_at(front);
+    if (mc_hold_at(back)->span.end <= address) return mc_hold_at(back->next);
+  }
+  return NULL;
 }
 
 static inline size_t mc_span_size(mc_span span) {

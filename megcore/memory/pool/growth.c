@@ -10,8 +10,7 @@ static void charge(mc_pool* pool, mc_region* region, size_t bytes) {
   mc_backing_charge(region, bytes);
 }
 
-/* The lowest bound that the pool is up against, or 0. */
-static size_t bound_of(mc_pool* pool) {
+size_t mc_pool_bound(mc_pool* pool) {
   const size_t bounds[] = {pool->limit,
                            pool->kind == MC_REGION_DEVICE ? pool->device->account->limit : 0,
                            pool->is_pressed ? mc_device_capacity(pool->device) : 0};
@@ -26,7 +25,7 @@ static size_t bound_of(mc_pool* pool) {
 static size_t piece_size(const mc_range* range) {
   if (range->joins_piece == NULL) return SIZE_MAX;
   mc_pool* pool = range->pool;
-  const size_t bound = bound_of(pool);
+  const size_t bound = mc_pool_bound(pool);
   const size_t piece = bound != 0 ? mc_min(bound / MC_PIECES_IN_LIMIT, MC_MAX_PIECE) : MC_MAX_PIECE;
   return mc_max(mc_round_down(piece, pool->page), pool->page);
 }
@@ -83,8 +82,11 @@ megcoreStatus_t mc_pool_back(mc_demand* demand, mc_range* range, mc_span span) {
   const size_t missing = mc_range_missing(range, span);
   if (missing == 0) return megcoreSuccess;
   const megcoreStatus_t status = mc_demand_fit_limit(demand, missing);
-  return status == megcoreSuccess ? commit_missing(range, mc_range_pages_around(range, span))
-                                  : status;
+  if (status != megcoreSuccess) return status;
+  /* Undoing some of several commits takes time, and may wait for the whole device. */
+  if (missing > piece_size(range) && !demand->is_final && mc_demand_shortfall(demand, missing) > 0)
+    return mc_fail(megcoreErrorMemoryAllocation, "the device has too little free");
+  return commit_missing(range, mc_range_pages_around(range, span));
 }
 
 /* The block, and where each commit costs much, what brings its growth up to a step. That lies past
@@ -94,7 +96,7 @@ static mc_span span_to_back(const mc_block* block) {
   mc_pool* pool = range->pool;
   mc_span span = mc_block_span(block);
   if (range->joins_piece == NULL || range->zone == MC_ZONE_SMALL || span.end <= range->frontier ||
-      bound_of(pool) != 0) {
+      mc_pool_bound(pool) != 0) {
     return span;
   }
   char* from = span.begin > range->frontier ? span.begin : range->frontier;
@@ -112,8 +114,9 @@ static megcoreStatus_t back_block(mc_demand* demand, const mc_block* block) {
   const mc_span span = span_to_back(block);
   const size_t missing = mc_range_missing(range, span);
   if (missing > 0 && span.end > range->frontier) {
-    pool->traded += mc_pool_shed(pool, over_budget(pool, missing, peak_with(pool, 0)));
-    mc_reaper_await(pool->device); /* or the next block's place would depend on timing */
+    const size_t traded = mc_pool_shed(pool, over_budget(pool, missing, peak_with(pool, 0)));
+    pool->traded += traded;
+    if (traded > 0) mc_reaper_await(pool->device); /* or the next places would depend on timing */
   } else {
     pool->taken_back = mc_min(pool->taken_back + missing, pool->traded);
   }
@@ -125,11 +128,11 @@ static megcoreStatus_t back_block(mc_demand* demand, const mc_block* block) {
 static megcoreStatus_t allocate_segment(mc_demand* demand, size_t size, mc_region** region) {
   mc_pool* pool = demand->pool;
   const size_t peak = peak_with(pool, size);
-  const bool is_frugal = bound_of(pool) != 0 || pool->kind == MC_REGION_PINNED;
+  const bool is_frugal = mc_pool_bound(pool) != 0 || pool->kind == MC_REGION_PINNED;
   const size_t usual = mc_policy_segment(size, is_frugal, over_budget(pool, size, peak) > 0);
   const size_t rounded = demand->is_last_resort ? size : mc_min(usual, pool->largest);
-  mc_pool_shed_segments(pool, mc_excess(pool->reserved.now, rounded, peak + peak / 8),
-                        rounded - rounded / 4, rounded - 1);
+  mc_pool_shed_ranges(pool, mc_excess(pool->reserved.now, rounded, peak + peak / 8),
+                      rounded - rounded / 4, rounded - 1);
   mc_pool_shed(pool, over_budget(pool, rounded, peak));
   const megcoreStatus_t status = mc_demand_fit_limit(demand, rounded);
   if (status != megcoreSuccess) return status;
@@ -140,10 +143,13 @@ static megcoreStatus_t allocate_segment(mc_demand* demand, size_t size, mc_regio
 mc_claim mc_claim_fit(mc_heap* heap, mc_fit fit, size_t size) {
   const mc_block* source = fit.block;
   mc_assert_held(&source->range->pool->lock);
-  const mc_hold* hold = mc_block_hold_past(source, fit.address);
-  const bool is_held =
-      source->holds.first == NULL || (hold != NULL && hold->span.begin < fit.address + size);
-  const mc_due due = is_held ? mc_last_use_due(&source->last_use) : mc_due_now(heap);
+  mc_due due = mc_last_use_due(&source->last_use);
+  if (source->holds.first != NULL) due.sequence = 0;
+  for (const mc_hold* hold = mc_block_hold_past(source, fit.address);
+       hold != NULL && hold->span.begin < fit.address + size; hold = mc_hold_at(hold->link.next)) {
+    if (hold->sequence > due.sequence) due.sequence = hold->sequence;
+  }
+  if (mc_stamp_spares((mc_stamp){due.lane->timeline, due.sequence}, NULL)) due = mc_due_now(heap);
   return (mc_claim){mc_heap_carve(heap, fit.block, fit.address, size), due};
 }
 
@@ -208,12 +214,14 @@ static megcoreStatus_t claim_and_back(mc_demand* demand, const mc_search* search
 megcoreStatus_t mc_pool_grow(mc_demand* demand, const mc_search* search, mc_claim* claim) {
   mc_pool* pool = demand->pool;
   megcoreStatus_t status = claim_and_back(demand, search, claim);
-  if (status == megcoreErrorMemoryAllocation && bound_of(pool) == 0) {
+  if (status == megcoreErrorMemoryAllocation && mc_pool_bound(pool) == 0) {
     pool->is_pressed = true;
     status = claim_and_back(demand, search, claim);
   }
-  /* There may be room for the request itself, though not for whole pages. */
-  if (status == megcoreErrorMemoryAllocation && demand->is_last_resort && pool->page != 0) {
+  /* There may be room for the request itself, though not for whole pages. Such a segment cannot
+   * sleep, so a large one is made only when waiting has not helped. */
+  if (status == megcoreErrorMemoryAllocation && demand->is_last_resort && pool->page != 0 &&
+      (demand->is_final || search->size < pool->page)) {
     status = claim_in_new_range(demand, search, false, claim);
   }
   return status;

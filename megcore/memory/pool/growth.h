@@ -11,6 +11,9 @@ typedef struct {
 /* Under the pool's lock alone. The block is null without host memory. */
 mc_claim mc_claim_fit(mc_heap* heap, mc_fit fit, size_t size);
 
+/* The lowest limit that the pool is up against, or 0. */
+size_t mc_pool_bound(mc_pool* pool);
+
 /* One try at claiming a block for the demand's pool, and backing it. */
 megcoreStatus_t mc_pool_grow(mc_demand* demand, const mc_search* search, mc_claim* claim);
 

@@ -72,6 +72,7 @@ void mc_last_use_set(mc_heap* heap, mc_last_use* last_use, mc_due due) {
   last_use->lane = lane;
   if (lane->timeline == NULL) return;
   last_use->sequence = due.sequence;
+  if (due.sequence > lane->newest) lane->newest = due.sequence;
   if (lane->last_uses.first == NULL) mc_list_prepend(&heap->busy_lanes, &lane->busy);
   mc_list_append(&lane->last_uses, &last_use->link);
   ++heap->last_uses;
@@ -105,6 +106,7 @@ bool mc_heap_add_range(mc_heap* heap, mc_range* range) {
   range->first = block;
   range->next = heap->ranges;
   heap->ranges = range;
+  if (!range->is_paged) mc_list_append(&heap->segments[range->zone], &range->among_segments);
   return true;
 }
 
@@ -113,7 +115,40 @@ void mc_heap_remove_range(mc_heap* heap, mc_range** link) {
   mc_bins_remove(&block->last_use.lane->bins, block);
   mc_last_use_clear(heap, &block->last_use);
   recycle(heap, block);
+  if (!(*link)->is_paged) mc_list_remove(&heap->segments[(*link)->zone], &(*link)->among_segments);
   *link = (*link)->next;
+}
+
+static mc_range* segment_at(const mc_link* link) {
+  return MC_CONTAINER(link, mc_range, among_segments);
+}
+
+static mc_range* first_reserve(const mc_heap* heap, mc_zone zone) {
+  const mc_range* top = heap->top_segment[zone];
+  return segment_at(top != NULL ? top->among_segments.next : heap->segments[zone].first);
+}
+
+/* For a segment that is one free block. */
+static void set_reserve(mc_range* segment, bool is_reserve) {
+  mc_bins* bins = &segment->first->last_use.lane->bins;
+  mc_bins_remove(bins, segment->first);
+  segment->is_reserve = is_reserve;
+  mc_bins_add(bins, segment->first);
+}
+
+MC_OUT_OF_LINE void raise_top(mc_heap* heap, mc_range* to) {
+  while (heap->top_segment[to->zone] != to) {
+    set_reserve(heap->top_segment[to->zone] = first_reserve(heap, to->zone), false);
+  }
+}
+
+MC_OUT_OF_LINE void lower_top(mc_heap* heap, mc_zone zone) {
+  for (mc_range* top; (top = heap->top_segment[zone]) != NULL &&
+                      top->first->state == MC_BLOCK_FREE && top->first->after == NULL;) {
+    set_reserve(top, true);
+    const bool is_oldest = heap->segments[zone].first == &top->among_segments;
+    heap->top_segment[zone] = is_oldest ? NULL : segment_at(top->among_segments.previous);
+  }
 }
 
 static void join_holds(mc_heap* heap, mc_block* block, mc_block* neighbour) {
@@ -178,6 +213,7 @@ MC_INLINE void merge_and_bin(mc_heap* heap, mc_block* block) {
     if (other->after != NULL) other->after->before = block;
   }
   mc_bins_add(&block->last_use.lane->bins, block);
+  if (block->after == NULL && !block->range->is_paged) lower_top(heap, block->range->zone);
 }
 
 static inline void set_free(mc_heap* heap, mc_block* block) {
@@ -210,15 +246,9 @@ void mc_heap_share(mc_heap* heap, mc_block* block) {
 
 /* Removes the holds before `end`, and cuts short the one that crosses it. */
 static mc_list take_holds_before(mc_block* source, char* end) {
-  mc_list taken = {0};
-  for (mc_hold* hold; (hold = mc_hold_at(source->holds.first)) != NULL && hold->span.begin < end;) {
-    if (hold->span.end > end) {
-      hold->span.begin = end;
-      break;
-    }
-    mc_list_append(&taken, mc_list_pop(&source->holds));
-  }
-  return taken;
+  mc_hold* kept = mc_block_hold_past(source, end);
+  if (kept != NULL && kept->span.begin < end) kept->span.begin = end;
+  return mc_list_cut(&source->holds, kept != NULL ? &kept->link : NULL);
 }
 
 /* Makes two of a hold that crosses `address`. False without host memory. */
@@ -275,6 +305,7 @@ MC_INLINE mc_block* carve(mc_heap* heap, mc_block* source, char* address, size_t
   const mc_span all = mc_block_span(source);
   const mc_span taken = {address, address + size};
   if (address > all.begin && !split_hold(heap, source, address)) return NULL;
+  if (!range->is_paged && range->is_reserve) raise_top(heap, range);
   mc_bins_remove(&source->last_use.lane->bins, source);
   source->state = MC_BLOCK_CLAIMED;
   mc_block* head = NULL;
@@ -344,16 +375,27 @@ MC_INLINE mc_block* choose_among(const mc_bins* shared, const mc_bins* own, mc_z
     if (own != shared) fits |= look_through(&own->lists[bin], size, has_pages, &best);
     if (fits && (best->size == size || --bins_left == 0)) break;
   }
-  if (best != NULL) return best;
+  if (best != NULL || !has_pages) return best;
   best = lowest_end(&shared->lists[end], size, NULL);
   return own != shared ? lowest_end(&own->lists[end], size, best) : best;
 }
 
+MC_OUT_OF_LINE mc_block* choose_in_segments(const mc_heap* heap, const mc_lane* lane, size_t size) {
+  const mc_zone zone = mc_heap_zone(heap, size);
+  mc_block* best = choose_among(&heap->shared.bins, &lane->bins, zone, size, false);
+  for (const mc_range* each = first_reserve(heap, zone); each != NULL && best == NULL;
+       each = segment_at(each->among_segments.next)) {
+    const mc_lane* holder = each->first->last_use.lane;
+    if (each->first->size >= size && (holder == lane || holder == &heap->shared))
+      best = each->first;
+  }
+  return best;
+}
+
 MC_INLINE mc_block* choose(const mc_heap* heap, const mc_lane* lane, size_t size) {
   const mc_bins* shared = &heap->shared.bins;
-  const mc_bins* own = lane != NULL ? &lane->bins : shared;
-  if (!heap->has_pages) return choose_among(shared, own, mc_heap_zone(heap, size), size, false);
-  return lane != NULL ? choose_among(shared, own, MC_ZONE_LARGE, size, true)
+  if (!heap->has_pages) return choose_in_segments(heap, lane != NULL ? lane : &heap->shared, size);
+  return lane != NULL ? choose_among(shared, &lane->bins, MC_ZONE_LARGE, size, true)
                       : choose_among(shared, shared, MC_ZONE_LARGE, size, true);
 }
 

@@ -10,7 +10,8 @@ enum { MC_SLOT_CLASSES = 64 };
 
 struct mc_lane {
   mc_timeline* timeline;          /* null for the shared lane */
-  mc_list last_uses;              /* oldest first */
+  mc_list last_uses;              /* oldest first, but for memory that came back unused */
+  uint64_t newest;                /* the latest sequence number that any of them has had */
   mc_node node;                   /* in the heap, by timeline */
   mc_link busy;                   /* among those that have any */
   mc_list slots[MC_SLOT_CLASSES]; /* of mc_slots that are not empty */
@@ -26,6 +27,10 @@ typedef struct {
   mc_list spare_slots;
   mc_range* ranges;
   uint64_t ranges_made;
+  /* Oldest first, and the newest in use. Later ones are reserves, like the end of a reservation: a
+   * pass that starts with them places its blocks like the one that had to make them. */
+  mc_list segments[MC_ZONES];
+  mc_range* top_segment[MC_ZONES];
   bool has_pages;
   mc_list busy_lanes;
   mc_slab* empty_slabs[MC_SLOT_CLASSES]; /* the last to fall empty, which may have refilled */

@@ -109,11 +109,19 @@ void mc_pool_destroy(mc_pool* pool) {
   (is_empty && mc_thread.in_host_function == 0 ? finish_draining : mc_retire)(&pool->drain);
 }
 
-/* Sheds until `held`, which is the pool's or its device's, is down to `keep`. */
-static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
+static size_t held_by(const mc_pool* pool, bool whole_device) {
+  if (!whole_device) return pool->reserved.now;
+  const mc_account* account = pool->device->account;
+  const size_t leaving = account->releases.leaving[pool->kind];
+  const size_t reserved = account->reserved[pool->kind].now;
+  return reserved - mc_min(reserved, leaving);
+}
+
+/* Sheds until the pool, or its whole device, is down to `keep`. */
+static void trim(mc_pool* pool, bool whole_device, size_t keep) {
   mc_pool_poll(pool);
   mc_lock(&pool->device->account->growth_lock);
-  const size_t before = held->now;
+  const size_t before = held_by(pool, whole_device);
   /* With nothing to keep, the empty slabs of a sleeping pool go too. */
   if (keep == 0 || before > keep) mc_pool_shed(pool, keep == 0 ? SIZE_MAX : before - keep);
   mc_unlock(&pool->device->account->growth_lock);
@@ -134,12 +142,12 @@ static void trim(mc_pool* pool, const mc_meter* held, size_t keep) {
 }
 
 void mc_pool_trim(mc_pool* pool, size_t keep) {
-  trim(pool, &pool->reserved, keep);
+  trim(pool, false, keep);
 }
 
 void mc_pools_trim(mc_device* device, mc_region_kind kind, size_t keep) {
   for (mc_pool* pool = device->account->pools; pool != NULL; pool = pool->next) {
-    if (pool->kind == kind) trim(pool, &device->account->reserved[kind], keep);
+    if (pool->kind == kind) trim(pool, true, keep);
   }
 }
 
@@ -160,7 +168,10 @@ static void hold_for_fork(mc_account* account, mc_fork_phase phase) {
     mc_fork_lock(&pool->lock, phase);
   }
   mc_fork_lock(&account->releases.lock, phase);
-  if (phase == MC_FORK_CHILD) account->releases.in_progress = 0;
+  if (phase == MC_FORK_CHILD) {
+    mc_release_list* list = &account->releases;
+    list->in_progress = list->reaping = list->leaving[0] = list->leaving[1] = 0;
+  }
   if (phase != MC_FORK_BEFORE) mc_fork_lock(&account->growth_lock, phase);
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "megcore/base/numbers.h"
+#include "megcore/memory/region/region.h"
 
 enum {
   /* A cache line, so that no two blocks share one. */
@@ -15,8 +16,6 @@ enum {
   /* The size and alignment of a slab, and the step of a range's index by address. */
   MC_SLAB_SHIFT = 16,
   MC_SLAB_BYTES = 1 << MC_SLAB_SHIFT,
-  /* Without pages, memory comes in multiples of a huge page, which is what drivers hand out. */
-  MC_SEGMENT_BYTES = 2 << 20,
   /* Without pages, blocks up to this size have segments of their own, so that one which survives
    * cannot keep a large segment. */
   MC_MAX_SMALL = 1 << 20,
@@ -50,10 +49,10 @@ typedef enum { MC_ZONE_SMALL, MC_ZONE_LARGE, MC_ZONES } mc_zone;
 /* Blocks of up to half a step share a segment of a whole one, unless memory is scarce. A pool that
  * is over its budget leaves no rest in which a survivor could settle. */
 static inline size_t mc_policy_segment(size_t size, bool is_frugal, bool is_over_budget) {
-  if (size <= MC_MAX_SMALL) return MC_SEGMENT_BYTES;
+  if (size <= MC_MAX_SMALL) return MC_VENDOR_UNIT;
   if (is_over_budget) return mc_round_up(size, MC_MAX_SMALL);
   return size < MC_GROWTH_STEP / 2 && !is_frugal ? MC_GROWTH_STEP
-                                                 : mc_round_up(size, MC_SEGMENT_BYTES);
+                                                 : mc_round_up(size, MC_VENDOR_UNIT);
 }
 
 /* What a pool may hold before it pays for new memory by giving unused memory back. With pages that

@@ -56,8 +56,7 @@ void mc_pool_poll(mc_pool* pool) {
     for (count = 0; count < STAMPS_PER_POLL && lane != NULL;
          lane = mc_next_lane(&pool->heap, lane)) {
       /* Asking about the newest also brings news of the older ones. */
-      stamps[count++] =
-          (mc_stamp){lane->timeline, mc_last_use_at(mc_list_last(&lane->last_uses))->sequence};
+      stamps[count++] = (mc_stamp){lane->timeline, lane->newest};
     }
     mc_unlock(&pool->lock);
     if (count + skipped == 0) return;
@@ -129,8 +128,13 @@ static bool take_from_any_lane(request* wanted, bool may_fit_loosely) {
 static megcoreStatus_t attempt_growth(mc_demand* demand) {
   request* wanted = MC_CONTAINER(demand, request, demand);
   mc_pool* pool = demand->pool;
+  /* A trade could wait for another queue's work, which a loose fit does not. */
+  const bool avoids_trade = mc_device_has(pool->device, megcoreLimitBlockingFree) &&
+                            mc_pool_bound(pool) != 0 &&
+                            mc_timelines_are_busy(pool->device, wanted->timeline);
   mc_lock(&pool->lock);
-  const bool is_served = take_from_any_lane(wanted, false);
+  const bool is_served =
+      take_from_any_lane(wanted, false) || (avoids_trade && take_from_any_lane(wanted, true));
   mc_unlock(&pool->lock);
   if (is_served) return megcoreSuccess;
   const mc_search search = search_for(wanted);
@@ -188,21 +192,24 @@ static void retire(mc_retired* retired, const mc_block* block, mc_timeline* time
 }
 
 /* Unlocks. Memory that nobody can ask for any more goes back to the backend. */
-static void end_return(mc_pool* pool) {
+static void end_return(mc_pool* pool, bool may_trim) {
   mc_device* device = pool->device;
   const bool is_unwanted = pool->is_destroyed || device->handles == 0;
   mc_device_retain(device);
   mc_unlock(&pool->lock);
-  if (is_unwanted) mc_pool_trim(pool, 0);
+  if (is_unwanted && may_trim) mc_pool_trim(pool, 0);
   mc_device_release(device);
 }
 
-void mc_pool_return_block(mc_retired* retired) {
-  mc_block* block = MC_CONTAINER(retired, mc_block, retired);
+void mc_pool_return_block(mc_block* block, bool may_trim) {
   mc_pool* pool = block->range->pool;
   mc_lock(&pool->lock);
   mc_heap_give(&pool->heap, block, mc_due_now(&pool->heap));
-  end_return(pool);
+  end_return(pool, may_trim);
+}
+
+static void return_block(mc_retired* retired) {
+  mc_pool_return_block(MC_CONTAINER(retired, mc_block, retired), true);
 }
 
 static void return_slots(mc_retired* retired) {
@@ -212,7 +219,7 @@ static void return_slots(mc_retired* retired) {
   mc_lock(&pool->lock);
   mc_timeline* timeline = slab->next_retirement;
   const bool has_more = mc_slab_finish_retiring(&pool->heap, slab);
-  end_return(pool);
+  end_return(pool, true);
   if (has_more) retire(retired, block, timeline, return_slots);
 }
 
@@ -227,12 +234,20 @@ static megcoreStatus_t refuse_free(mc_range* range, const char* address) {
   return mc_fail_bad_free(address, found ? entry.address : NULL);
 }
 
+/* A backend may start a host function before its queue has counted it. */
+static mc_stamp stamp_of_free(mc_timeline* timeline) {
+  mc_stamp stamp = mc_timeline_stamp(timeline);
+  stamp.sequence += mc_thread.in_host_function != 0 &&
+                    timeline->kind == megcoreComputingBackendQueue && !timeline->exposed;
+  return stamp;
+}
+
 megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* address,
                              const void* owner) {
   mc_pool* pool = range->pool;
   mc_lock(&pool->lock);
   if (timeline != NULL && !pool->is_destroyed &&
-      mc_pool_put(range, mc_timeline_stamp(timeline), address, owner)) {
+      mc_pool_put(range, stamp_of_free(timeline), address, owner)) {
     mc_unlock(&pool->lock);
     return megcoreSuccess;
   }
@@ -241,7 +256,7 @@ megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* addre
   mc_block* block = mc_pool_end_life(pool, timeline, address, record);
   const bool slab_sets_out = block == NULL && mc_slab_retire(record.slab, record.index, timeline);
   mc_unlock(&pool->lock);
-  if (block != NULL) retire(&block->retired, block, timeline, mc_pool_return_block);
+  if (block != NULL) retire(&block->retired, block, timeline, return_block);
   if (slab_sets_out) retire(&record.slab->retired, record.slab->block, timeline, return_slots);
   return megcoreSuccess;
 }

@@ -62,8 +62,9 @@ megcoreStatus_t mc_pool_allocate(mc_pool* pool, mc_timeline* timeline, size_t si
 megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* address,
                              const void* owner);
 
-/* Ends a claimed block's time away, as the `finish` of its `retired`. */
-void mc_pool_return_block(mc_retired* retired);
+/* Frees a claimed block that has been away. `may_trim` lets a pool that is no longer wanted give
+ * its memory back, which takes the growth lock. */
+void mc_pool_return_block(mc_block* block, bool may_trim);
 
 /* The most memory that freeing `size` bytes of the range can make available. */
 static inline size_t mc_pool_reach(const mc_range* range, size_t size) {

@@ -18,6 +18,7 @@ mc_range* mc_range_create(mc_region* region, size_t page, mc_zone zone) {
   range->base = range->solid_end = range->frontier = region->base;
   range->zone = zone;
   range->is_paged = page != 0;
+  range->is_reserve = true;
   range->joins_piece = has_pieces ? (bool*)(range->backed + words) : NULL;
   range->end = region->base + region->size;
   range->page_shift = page_shift;

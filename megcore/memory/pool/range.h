@@ -34,7 +34,9 @@ struct mc_range {
   char* end;
   unsigned page_shift;
   mc_zone zone;
-  bool is_paged;     /* or else it is a segment */
+  bool is_paged;   /* or else it is a segment */
+  bool is_reserve; /* its last block is taken only if no other fits; see mc_heap */
+  mc_link among_segments;
   uint64_t rank;     /* in the order of their making */
   char* frontier;    /* no page from here on was ever backed */
   bool* joins_piece; /* whether each page came with the one before; null if any page can go */

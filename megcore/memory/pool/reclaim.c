@@ -79,8 +79,7 @@ megcoreStatus_t mc_demand_fit_limit(mc_demand* demand, size_t bytes) {
   return status == megcoreSuccess ? fit_one_limit(demand, bytes, false) : status;
 }
 
-/* What must be given back before the demand can have `bytes` more, as far as is known. */
-static size_t shortfall(const mc_demand* demand, size_t bytes) {
+size_t mc_demand_shortfall(const mc_demand* demand, size_t bytes) {
   if (demand->is_at_limit) return over_limit(demand, bytes, demand->is_at_pool_limit);
   megcoreBackendProperties_t properties;
   const bool is_known = demand->kind == MC_REGION_DEVICE && !demand->device->is_cpu;
@@ -126,12 +125,14 @@ static megcoreStatus_t attempt_and_shed(mc_demand* demand, bool is_last_resort, 
   megcoreStatus_t status = megcoreSuccess;
   size_t bytes = demand->size;
   demand->is_last_resort = is_last_resort;
+  demand->is_final = is_final;
   for (int round = 0; round < MAX_SHEDDING_ROUNDS; ++round) {
     demand->is_at_limit = demand->is_at_pool_limit = false;
     demand->wanted = 0;
     status = demand->attempt(demand);
     if (status != megcoreErrorMemoryAllocation || (demand->is_at_limit && !is_final)) break;
-    if (shed_any(demand, is_final ? 0 : shortfall(demand, demand->wanted), bytes) == 0) break;
+    if (shed_any(demand, is_final ? 0 : mc_demand_shortfall(demand, demand->wanted), bytes) == 0)
+      break;
     bytes = mc_min(bytes, MC_MAX_POOLED) * 2;
   }
   mc_unlock(lock);
@@ -143,7 +144,7 @@ static bool may_suffice(const mc_demand* demand, size_t reach) {
   if (reach == 0 || check_hope(demand) != megcoreSuccess) return false;
   /* The block may begin and end in pieces that others keep. */
   if (demand->pool != NULL) reach += 2 * demand->pool->largest_piece;
-  const size_t lacking = shortfall(demand, demand->size);
+  const size_t lacking = mc_demand_shortfall(demand, demand->size);
   if (lacking <= reach) return true;
   mc_lock(&demand->device->account->growth_lock);
   const size_t spare = gather(demand, lacking - reach, mc_pool_spare);

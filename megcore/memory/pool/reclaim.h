@@ -14,6 +14,7 @@ typedef struct mc_demand {
   megcoreStatus_t (*attempt)(struct mc_demand* demand);
 
   bool is_last_resort;   /* tells `attempt` to spare no time, and to take no more than it must */
+  bool is_final;         /* tells it that nothing is left to wait for */
   size_t wanted;         /* tells us how many bytes it could not get */
   bool is_at_limit;      /* tells us that the backend was not asked */
   bool is_at_pool_limit; /* tells us that other pools cannot help */
@@ -31,6 +32,9 @@ megcoreStatus_t mc_demand_meet(mc_demand* demand);
 /* For `attempt`: sheds until `bytes` more fit the limits. If that cannot be, it sheds nothing and
  * fails. */
 megcoreStatus_t mc_demand_fit_limit(mc_demand* demand, size_t bytes);
+
+/* What must be given back before the demand can have `bytes` more, as far as is known. */
+size_t mc_demand_shortfall(const mc_demand* demand, size_t bytes);
 
 /* The device's memory in all, or SIZE_MAX if the backend does not tell. */
 size_t mc_device_capacity(mc_device* device);

@@ -33,8 +33,9 @@ static bool is_better(const contest* race, mc_fit fit) {
   if (rival == NULL) return true;
   if (race->search->is_exhaustive && fit.missing != race->best.missing)
     return fit.missing < race->best.missing;
-  return fit.block->bin != rival->bin ? fit.block->bin < rival->bin
-                                      : fit.missing < race->best.missing;
+  if (fit.block->bin != rival->bin) return fit.block->bin < rival->bin;
+  if (fit.missing != race->best.missing) return fit.missing < race->best.missing;
+  return fit.block->range->rank < rival->range->rank;
 }
 
 static mc_fit fit_at(mc_block* block, char* address, size_t size) {

@@ -29,12 +29,13 @@ void mc_pool_unback(mc_range* range, mc_span pieces) {
   decommit(range, pieces);
 }
 
+/* Off the reaper's own thread, the caller holds the growth lock and sees to the addresses. */
 static void decommit_block(mc_retired* retired) {
-  const mc_block* block = MC_CONTAINER(retired, mc_block, retired);
+  mc_block* block = MC_CONTAINER(retired, mc_block, retired);
   mc_pool* pool = block->range->pool;
   if (!mc_device_is_unusable(pool->device)) {
     decommit(block->range, mc_block_span(block));
-    mc_pool_return_block(retired);
+    mc_pool_return_block(block, mc_reaper_is_this_thread);
   }
   --pool->leaving;
 }
@@ -55,7 +56,7 @@ static bool wants_more(const harvest* batch) {
   return batch->found < batch->wanted && (batch->room == 0 || batch->count < batch->room);
 }
 
-/* From the end, since blocks are cut from the start. */
+/* From the end of each run, since blocks are cut from the start. */
 static void harvest_span(mc_block* block, mc_span span, void* context) {
   harvest* batch = context;
   mc_range* range = block->range;
@@ -64,12 +65,10 @@ static void harvest_span(mc_block* block, mc_span span, void* context) {
     MC_FOR_EACH_RUN(run, range, pieces, true) batch->found += mc_span_size(run);
     return;
   }
-  while (wants_more(batch)) {
-    mc_span last = {0};
-    MC_FOR_EACH_RUN(run, range, pieces, true) last = run;
-    if (last.begin == NULL) return;
-    last.begin = mc_range_piece_start(
-        range, last.end - mc_min(mc_span_size(last), batch->wanted - batch->found));
+  MC_FOR_EACH_RUN(run, range, pieces, true) {
+    if (!wants_more(batch)) return;
+    const size_t size = mc_min(mc_span_size(run), batch->wanted - batch->found);
+    const mc_span last = {mc_range_piece_start(range, run.end - size), run.end};
     mc_range_mark(range, last, false);
     batch->runs[batch->count].block = block;
     batch->runs[batch->count].range = range;
@@ -109,6 +108,7 @@ static size_t shed_pages(mc_pool* pool, size_t bytes) {
     pool->reserved.now -= batch.found - before;
     if (leaving != NULL) {
       leaving->retired = mc_region_retired(leaving->range->region, NULL, decommit_block);
+      leaving->retired.bytes = leaving->size;
       mc_reap(&leaving->retired);
     } else {
       for (size_t i = 0; i < batch.count; ++i) decommit(batch.runs[i].range, batch.runs[i].pieces);
@@ -124,7 +124,7 @@ static bool is_unused(const mc_range* range) {
 }
 
 /* Removes unused ranges that hold from `least` to `most` bytes. A reservation must hold none. */
-size_t mc_pool_shed_segments(mc_pool* pool, size_t bytes, size_t least, size_t most) {
+size_t mc_pool_shed_ranges(mc_pool* pool, size_t bytes, size_t least, size_t most) {
   mc_range* removed = NULL;
   size_t found = 0;
   mc_lock(&pool->lock);
@@ -140,7 +140,6 @@ size_t mc_pool_shed_segments(mc_pool* pool, size_t bytes, size_t least, size_t m
       link = &range->next;
     }
   }
-  if (most == 0 && pool->heap.ranges == NULL) mc_heap_drop_records(&pool->heap);
   mc_unlock(&pool->lock);
   pool->reserved.now -= found;
   for (mc_range* range = removed; range != NULL; range = removed) {
@@ -166,7 +165,7 @@ static bool prepare(mc_pool* pool, size_t bytes) {
 
 size_t mc_pool_shed(mc_pool* pool, size_t bytes) {
   if (!prepare(pool, bytes)) return 0;
-  const size_t found = mc_pool_shed_segments(pool, bytes, 0, SIZE_MAX);
+  const size_t found = mc_pool_shed_ranges(pool, bytes, 0, SIZE_MAX);
   return found < bytes ? found + shed_pages(pool, bytes - found) : found;
 }
 
@@ -183,5 +182,9 @@ size_t mc_pool_spare(mc_pool* pool, size_t bytes) {
 }
 
 void mc_pool_shed_addresses(mc_pool* pool) {
-  if (!pool->holds_ranges) mc_pool_shed_segments(pool, SIZE_MAX, 0, 0);
+  if (pool->holds_ranges) return;
+  mc_pool_shed_ranges(pool, SIZE_MAX, 0, 0);
+  mc_lock(&pool->lock);
+  if (pool->heap.ranges == NULL) mc_heap_drop_records(&pool->heap);
+  mc_unlock(&pool->lock);
 }

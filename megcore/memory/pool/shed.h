@@ -16,8 +16,8 @@ void mc_pool_unback(mc_range* range, mc_span pieces);
 size_t mc_pool_shed(mc_pool* pool, size_t bytes);
 /* What that would return. */
 size_t mc_pool_spare(mc_pool* pool, size_t bytes);
-/* As mc_pool_shed, with only the segments whose size is from `least` to `most`. */
-size_t mc_pool_shed_segments(mc_pool* pool, size_t bytes, size_t least, size_t most);
+/* As mc_pool_shed, with only whole ranges that hold from `least` to `most` bytes. */
+size_t mc_pool_shed_ranges(mc_pool* pool, size_t bytes, size_t least, size_t most);
 
 /* Gives back the addresses of reservations that hold nothing, and the records of an empty pool. */
 void mc_pool_shed_addresses(mc_pool* pool);

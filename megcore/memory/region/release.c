@@ -33,7 +33,8 @@ static void stamp_if_busy(mc_timeline* timeline, void* work) {
   mc_stamps_add(work, mc_timeline_stamp(timeline));
 }
 
-void mc_retired_finish(mc_retired* retired) {
+/* Counted as in progress by the caller. */
+static void finish(mc_retired* retired) {
   mc_release_list* list = &retired->device->account->releases;
   retired->finish(retired);
   ++list->finished;
@@ -118,7 +119,7 @@ void mc_retire(mc_retired* retired) {
   }
   if (work.count == 0 && !work.is_incomplete) {
     ++device->account->releases.in_progress;
-    mc_retired_finish(retired);
+    finish(retired);
   } else if (work.is_incomplete || !postpone(retired, work)) {
     mc_free(work.items);
     mc_defer(&retired->deferred, retire_later, retired);
@@ -188,7 +189,7 @@ static bool collect_first(mc_release_list* list, chain* from) {
     mc_unlock(&list->lock);
     if (first == NULL) return false;
     if (awaited.timeline == NULL) {
-      mc_retired_finish(first->retired);
+      finish(first->retired);
       mc_free(first->work.items);
       mc_free(first);
       return true;
@@ -207,7 +208,8 @@ void mc_releases_collect_waiting(mc_device* device) {
 
 void mc_releases_finish(mc_device* device) {
   mc_releases_collect(device);
-  for (int64_t nap = 0; device->account->releases.in_progress > 0 && device->handles == 0;)
+  for (int64_t nap = 0;
+       mc_releases_are_under_way(&device->account->releases) && device->handles == 0;)
     mc_nap(&nap, MC_FOREVER);
 }
 
@@ -226,7 +228,7 @@ bool mc_releases_await(mc_device* device, uint64_t seen) {
     const bool is_pending =
         mc_stamps_poll(&work, since) || (work.is_incomplete && list->waiting > 0);
     mc_releases_collect(device);
-    if (list->finished != seen || (!is_pending && list->in_progress == 0)) break;
+    if (list->finished != seen || (!is_pending && !mc_releases_are_under_way(list))) break;
   }
   mc_free(work.items);
   return list->finished != seen;

@@ -12,9 +12,16 @@ typedef struct {
   _Atomic bool has_reaper;
   _Atomic int64_t reaped_at; /* when the reaper began its present call */
   _Atomic size_t waiting;
-  _Atomic size_t in_progress; /* safe, but not yet with the backend */
+  _Atomic size_t in_progress; /* safe, and being finished by some thread that will not block */
+  _Atomic size_t reaping;     /* with the reaper, which may be held up */
+  _Atomic size_t leaving[2];  /* their bytes, by mc_region_kind */
   _Atomic uint64_t finished;
 } mc_release_list;
+
+/* Whether memory is safe, but not yet with the backend. It passes from one count to the other. */
+static inline bool mc_releases_are_under_way(const mc_release_list* list) {
+  return list->in_progress > 0 || list->reaping > 0;
+}
 
 /* Takes a region that has left the index, with its reference to the device, and destroys it after
  * the work of `timeline` so far, or with null after that of all queues. Never waits or fails, and
@@ -30,9 +37,6 @@ void mc_retire(mc_retired* retired);
 size_t mc_releases_survey(struct mc_device* device, mc_region_kind kind, mc_stamps* work);
 
 /* The rest call the backend, so not from a host function. */
-
-/* For one that the caller has counted as in progress. */
-void mc_retired_finish(mc_retired* retired);
 
 /* Waits for the work now queued that could reach the device's memory. */
 void mc_releases_wait_for_work(struct mc_device* device, bool used_elsewhere);
