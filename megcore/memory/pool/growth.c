@@ -123,17 +123,33 @@ static megcoreStatus_t back_block(mc_demand* demand, const mc_block* block) {
   return mc_pool_back(demand, range, span);
 }
 
-/* A segment can serve whatever a slightly smaller one did, so it takes the place of unused ones
- * with no call to come in the next pass. */
+/* A workload that repeats brings neither a new peak nor a new size after its first pass. */
+static bool has_changed(mc_pool* pool, size_t size) {
+  mc_heap* heap = &pool->heap;
+  mc_lock(&pool->lock);
+  const bool is_new = heap->used + size > heap->peak_used || !*mc_heap_has_seen(heap, size);
+  mc_unlock(&pool->lock);
+  return is_new;
+}
+
+/* A segment can serve whatever a slightly smaller one did, so unused ones of those go first. */
+static void trade_segments(mc_pool* pool, size_t size, size_t rounded, size_t peak) {
+  if (has_changed(pool, size)) {
+    mc_pool_shed_ranges(pool, mc_excess(pool->reserved.now, rounded, peak + peak / 8),
+                        rounded - rounded / 4, rounded - 1);
+  } else {
+    peak *= 2; /* only against a pool that grows without bound */
+  }
+  mc_pool_shed(pool, over_budget(pool, rounded, peak));
+}
+
 static megcoreStatus_t allocate_segment(mc_demand* demand, size_t size, mc_region** region) {
   mc_pool* pool = demand->pool;
   const size_t peak = peak_with(pool, size);
   const bool is_frugal = mc_pool_bound(pool) != 0 || pool->kind == MC_REGION_PINNED;
   const size_t usual = mc_policy_segment(size, is_frugal, over_budget(pool, size, peak) > 0);
   const size_t rounded = demand->is_last_resort ? size : mc_min(usual, pool->largest);
-  mc_pool_shed_ranges(pool, mc_excess(pool->reserved.now, rounded, peak + peak / 8),
-                      rounded - rounded / 4, rounded - 1);
-  mc_pool_shed(pool, over_budget(pool, rounded, peak));
+  trade_segments(pool, size, rounded, peak);
   const megcoreStatus_t status = mc_demand_fit_limit(demand, rounded);
   if (status != megcoreSuccess) return status;
   mc_pool_count_call(pool);
@@ -189,7 +205,8 @@ static megcoreStatus_t claim_anywhere(mc_demand* demand, const mc_search* search
   mc_pool* pool = demand->pool;
   mc_lock(&pool->lock);
   const bool is_awake = pool->state == MC_POOL_AWAKE;
-  mc_slabs_dissolve_empty(&pool->heap);
+  /* Among other blocks, a slab that went only in the pass that grew would shift the next pass. */
+  if (pool->page != 0 || search->is_exhaustive) mc_slabs_dissolve_empty(&pool->heap);
   const mc_fit fit = is_awake ? mc_heap_search(&pool->heap, search) : (mc_fit){0};
   if (fit.block != NULL) *claim = mc_claim_fit(&pool->heap, fit, search->size);
   mc_unlock(&pool->lock);

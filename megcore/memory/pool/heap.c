@@ -42,6 +42,7 @@ static void drop_holds(mc_heap* heap, mc_block* block) {
 void mc_heap_drop_records(mc_heap* heap) {
   mc_store_clear(&heap->store);
   memset(heap->spare_slabs, 0, sizeof heap->spare_slabs);
+  memset(heap->sizes_seen, 0, sizeof heap->sizes_seen);
   heap->spare_records = NULL;
   heap->spare_holds.first = heap->spare_slots.first = NULL;
   heap->recent_lane = NULL;
@@ -305,7 +306,10 @@ MC_INLINE mc_block* carve(mc_heap* heap, mc_block* source, char* address, size_t
   const mc_span all = mc_block_span(source);
   const mc_span taken = {address, address + size};
   if (address > all.begin && !split_hold(heap, source, address)) return NULL;
-  if (!range->is_paged && range->is_reserve) raise_top(heap, range);
+  if (!range->is_paged) {
+    *mc_heap_has_seen(heap, size) = true;
+    if (range->is_reserve) raise_top(heap, range);
+  }
   mc_bins_remove(&source->last_use.lane->bins, source);
   source->state = MC_BLOCK_CLAIMED;
   mc_block* head = NULL;

@@ -6,7 +6,7 @@
 #include "megcore/memory/pool/range.h"
 #include "megcore/memory/region/account.h"
 
-enum { MC_SLOT_CLASSES = 64 };
+enum { MC_SLOT_CLASSES = 64, MC_SIZES_NOTED = 1024 };
 
 struct mc_lane {
   mc_timeline* timeline;          /* null for the shared lane */
@@ -32,6 +32,7 @@ typedef struct {
   mc_list segments[MC_ZONES];
   mc_range* top_segment[MC_ZONES];
   bool has_pages;
+  bool sizes_seen[MC_SIZES_NOTED]; /* of blocks in segments; see mc_heap_has_seen */
   mc_list busy_lanes;
   mc_slab* empty_slabs[MC_SLOT_CLASSES]; /* the last to fall empty, which may have refilled */
   mc_list spare_slabs[MC_SLOT_CLASSES];  /* records */
@@ -71,6 +72,11 @@ static inline bool mc_last_use_exists(const mc_last_use* last_use) {
 
 static inline mc_stamp mc_last_use_stamp(const mc_last_use* last_use) {
   return (mc_stamp){last_use->lane->timeline, last_use->sequence};
+}
+
+/* Whether a segment has served a block of about this size. Sizes wrap around at 2 GiB. */
+static inline bool* mc_heap_has_seen(mc_heap* heap, size_t size) {
+  return &heap->sizes_seen[(size - 1) / MC_VENDOR_UNIT % MC_SIZES_NOTED];
 }
 
 /* That of a block which is not a slab. */
