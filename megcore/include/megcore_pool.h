@@ -32,7 +32,7 @@ MEGCORE_API megcoreStatus_t megcoreSetMemoryLimit(megcoreDeviceHandle_t device, 
 
 /* Gives unused memory back to the backend until at most keepBytes are reserved, and likewise for
  * pinned memory. Never waits, so what queued work may still use stays: synchronize first. Where
- * the vendor's free may block, another thread makes that call, and the figures follow shortly. */
+ * the vendor's free may block, another thread makes that call, and the figures may follow later. */
 MEGCORE_API megcoreStatus_t megcoreTrimMemory(megcoreDeviceHandle_t device, size_t keepBytes);
 
 typedef struct {

@@ -178,6 +178,21 @@ static void a_look_up_sleeps_through_a_slow_change(void) {
   CHECK(pthread_join(reader, NULL) == 0);
 }
 
+static void no_thread_to_give_memory_back(void) {
+  Dev device = open_device();
+  Comp queue = open_queue(device, 1);
+  megcorePool_t pool = NULL;
+  void* block = NULL;
+  megcoreMemoryStats_t stats = {.structSize = sizeof stats};
+  OK(megcoreCreatePool(&pool, device));
+  OK(megcoreMallocFromPool(queue, pool, &block, 10 * MIB));
+  OK(megcoreFreeAsync(queue, block));
+  refuses_threads = true;
+  OK(megcoreDestroyPool(pool));
+  OK(megcoreGetMemoryStats(device, &stats));
+  CHECK(refusals > 0 && stats.reservedBytes == 0);
+}
+
 int main(void) {
   const char* const devices[] = {"cpu", "sim"};
   for (size_t i = 0; i < COUNT_OF(devices); ++i) {
@@ -191,6 +206,7 @@ int main(void) {
   RUN(stacks_under_a_data_limit, "cpu");
   RUN(queues_take_no_malloc_arena, "cpu");
   RUN(no_more_threads, "cpu");
+  RUN(no_thread_to_give_memory_back, "sim,blocking_free");
   RUN(a_look_up_sleeps_through_a_slow_change, "cpu");
   return verdict();
 }

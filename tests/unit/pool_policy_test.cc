@@ -1,4 +1,5 @@
 // How much a pool reserves, and when it stops calling the backend.
+#include <cmath>
 #include <functional>
 #include <random>
 #include <string>
@@ -117,6 +118,28 @@ TEST(PoolPolicy, RecordedWorkloadsRestWithinTheirBounds) {
       const Scene scene(spec);
       expectRest(scene, workload);
       EXPECT_LE(overLive(scene), spec == kWithoutPages ? trace.withoutPages : trace.withPages);
+    }
+  }
+}
+
+TEST(PoolPolicy, RandomWorkloadsRest) {
+  for (unsigned seed = 1; seed <= 12; ++seed) {
+    std::minstd_rand random(seed);
+    Workload workload;
+    std::vector<size_t> live;
+    for (int step = 0; step < 500; ++step) {
+      if (live.size() < random() % 64) {
+        live.push_back(
+            workload.allocate(static_cast<size_t>(std::exp2(8 + random() % 1900 / 100.0))));
+      } else if (!live.empty()) {
+        std::swap(live[random() % live.size()], live.back());
+        workload.release(live.back());
+        live.pop_back();
+      }
+    }
+    for (const char* spec : {"sim", "cuda", kWithoutPages}) {
+      SCOPED_TRACE(std::string(spec) + ", seed " + std::to_string(seed));
+      expectRest(Scene(spec), workload);
     }
   }
 }

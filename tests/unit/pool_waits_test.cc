@@ -84,7 +84,9 @@ TEST_P(PoolWaits, TakesWhatAnotherThreadFreesMeanwhile) {
 }
 
 TEST_P(PoolWaits, FailsAtOnceIfWhatIsHeldCannotSuffice) {
-  limit(64 * kMiB);
+  limit(66 * kMiB);
+  void* address = nullptr;
+  OK(megcoreMalloc(scene.device, &address, kMiB));
   std::vector<char*> survivors;
   std::vector<char*> gaps;
   for (int i = 0; i < 30; ++i) {
@@ -95,7 +97,7 @@ TEST_P(PoolWaits, FailsAtOnceIfWhatIsHeldCannotSuffice) {
   for (char* gap : gaps) OK(megcoreFreeAsync(scene.c, gap));
   const Parked stranger(scene, scene.a);
   OK(megcoreFreeAsync(scene.a, small));
-  void* address = nullptr;
+  OK(megcoreFreeAsync(scene.c, address));  // where frees block, the stranger holds this up too
   EXPECT_EQ(megcoreMallocAsync(scene.c, &address, 30 * kMiB), megcoreErrorMemoryAllocation);
   for (char* survivor : survivors) OK(megcoreFreeAsync(scene.c, survivor));
 }
@@ -210,6 +212,93 @@ TEST_P(PoolWaits, NeitherATrimNorTheNextAllocationWaits) {
   OK(megcoreFreeAsync(scene.c, block));
 }
 
+TEST_P(PoolWaits, ATrimCountsWhatIsOnItsWayBack) {
+  std::vector<megcorePool_t> pools(4);
+  for (megcorePool_t& pool : pools) {
+    void* block = nullptr;
+    OK(megcoreCreatePool(&pool, scene.device));
+    OK(megcoreMallocFromPool(scene.c, pool, &block, 64 * kMiB));
+    OK(megcoreFreeAsync(scene.c, block));
+  }
+  {
+    const Parked stranger(scene, scene.a);
+    for (int i = 0; i < 2; ++i) OK(megcoreTrimMemory(scene.device, 192 * kMiB));
+  }
+  size_t kept = 0;
+  for (const megcorePool_t pool : pools) {
+    megcoreMemoryStats_t stats = {};
+    stats.structSize = sizeof stats;
+    OK(megcoreGetPoolStats(pool, &stats));
+    kept += stats.reservedBytes;
+    OK(megcoreDestroyPool(pool));
+  }
+  EXPECT_EQ(kept, 192 * kMiB);
+}
+
+TEST(PoolWaitsWhereFreesBlock, ALooseFitComesBeforeATrade) {
+  for (const char* spec : {"sim,blocking_free", "cuda"}) {
+    const Scene scene(spec);
+    OK(megcoreSetMemoryLimit(scene.device, 100 * kMiB));
+    char* exact = take(scene.c, 30 * kMiB);
+    char* between = take(scene.c, 2 * kMiB);
+    char* loose = take(scene.c, 36 * kMiB);
+    OK(megcoreFreeAsync(scene.c, exact));
+    EXPECT_EQ(scene.trimmedTo(38 * kMiB), 38 * kMiB);
+    void* filler = nullptr;
+    OK(megcoreMalloc(scene.device, &filler, 60 * kMiB));
+    OK(megcoreFreeAsync(scene.c, loose));
+    const Parked stranger(scene, scene.a);
+    EXPECT_EQ(take(scene.c, 30 * kMiB), loose);
+    for (void* block : {filler, static_cast<void*>(between), static_cast<void*>(loose)}) {
+      OK(megcoreFreeAsync(scene.c, block));
+    }
+  }
+}
+
+TEST(PoolWaitsWhereFreesBlock, NoPiecesAreTakenThatWouldHaveToGoBack) {
+  const Scene scene("cuda");
+  char* large = take(scene.b, 200 * kMiB);
+  megcoreDeviceInfo_t info = {};
+  info.structSize = sizeof info;
+  OK(megcoreGetDeviceInfo(scene.device, &info));
+  void* filler = nullptr;
+  OK(megcoreMalloc(scene.device, &filler, info.freeBytes - 100 * kMiB));
+  const Parked stranger(scene, scene.a);
+  keepBusyBriefly(scene.b);
+  OK(megcoreFreeAsync(scene.b, large));
+  EXPECT_EQ(take(scene.c, 200 * kMiB), large);
+  OK(megcoreFreeAsync(scene.c, large));
+  OK(megcoreFreeAsync(scene.c, filler));
+}
+
+TEST(PoolWaitsOnTheCpu, WaitingComesBeforeALargeSegmentThatCannotSleep) {
+  const Scene scene("cpu", true);
+  OK(megcoreSetMemoryLimit(scene.device, 49 * kMiB));
+  char* held = take(scene.b, 40 * kMiB);
+  keepBusyBriefly(scene.b);
+  OK(megcoreFreeAsync(scene.b, held));
+  EXPECT_EQ(take(scene.c, 8 * kMiB + kMiB / 2), held);
+  OK(megcoreFreeAsync(scene.c, held));
+}
+
+TEST(PoolWaitsOnTheCpu, AnInlineHostFunctionKeepsWhatItFreesUntilItReturns) {
+  const Scene scene("cpu");
+  struct Job {
+    const Scene* scene;
+    char* block;
+    char* meanwhile;
+  } job = {&scene, take(scene.a, kMiB), nullptr};
+  const auto release = [](void* user, megcoreStatus_t) {
+    Job* own = static_cast<Job*>(user);
+    const megcoreStatus_t status = megcoreFreeAsync(own->scene->a, own->block);
+    std::thread([own] { own->meanwhile = take(own->scene->b, kMiB); }).join();
+    return status;
+  };
+  OK(megcoreDispatch(scene.a, release, &job));
+  EXPECT_NE(job.meanwhile, job.block);
+  OK(megcoreFreeAsync(scene.b, job.meanwhile));
+}
+
 // A backend's queue learns of a free only when it is asked, so this holds on the CPU alone.
 TEST(PoolWaitsOnTheCpu, ABlockDoesNotWaitForTheLaterFreeOfItsNeighbour) {
   const Scene scene("cpu", true);
@@ -222,6 +311,25 @@ TEST(PoolWaitsOnTheCpu, ABlockDoesNotWaitForTheLaterFreeOfItsNeighbour) {
   OK(megcoreFreeAsync(scene.a, late));
   EXPECT_EQ(take(scene.c, 80 * kMiB), early);
   OK(megcoreFreeAsync(scene.c, early));
+}
+
+TEST(PoolWaitsOnTheCpu, NorDoesASlabThatIsCutFromIt) {
+  const Scene scene("cpu", true);
+  std::vector<char*> slots(256);
+  for (char*& slot : slots) slot = take(scene.a, 8192);
+  const Parked earlier(scene, scene.a);
+  for (size_t i = 0; i < 200; ++i) OK(megcoreFreeAsync(scene.a, slots[i]));
+  megcoreEvent_t freed = nullptr;
+  OK(megcoreRecordEvent(scene.a, &freed, 0));
+  const Parked later(scene, scene.a);
+  for (size_t i = 200; i < slots.size(); ++i) OK(megcoreFreeAsync(scene.a, slots[i]));
+  earlier.release();
+  OK(megcoreSynchronizeEvent(freed, -1));
+  OK(megcoreDestroyEvent(freed));
+  char* first = take(scene.c, 64);
+  char* second = take(scene.c, 64);
+  EXPECT_EQ(second, first + 64);
+  for (char* block : {first, second}) OK(megcoreFreeAsync(scene.c, block));
 }
 
 }  // namespace

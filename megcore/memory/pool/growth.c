@@ -25,8 +25,7 @@ size_t mc_pool_bound(mc_pool* pool) {
 static size_t piece_size(const mc_range* range) {
   if (range->joins_piece == NULL) return SIZE_MAX;
   mc_pool* pool = range->pool;
-  const size_t bound = mc_pool_bound(pool);
-  const size_t piece = bound != 0 ? mc_min(bound / MC_PIECES_IN_LIMIT, MC_MAX_PIECE) : MC_MAX_PIECE;
+  const size_t piece = mc_policy_piece(pool->reserved.now, mc_pool_bound(pool));
   return mc_max(mc_round_down(piece, pool->page), pool->page);
 }
 
@@ -60,10 +59,9 @@ static megcoreStatus_t commit(mc_range* range, mc_span piece) {
 
 /* Commits the pages that are not backed, all or none. */
 static megcoreStatus_t commit_missing(mc_range* range, mc_span pages) {
-  const size_t most = piece_size(range);
   MC_FOR_EACH_RUN(run, range, pages, false) {
     for (mc_span piece = {run.begin, run.begin}; piece.end < run.end; piece.begin = piece.end) {
-      piece.end += mc_min((size_t)(run.end - piece.end), most);
+      piece.end += mc_min((size_t)(run.end - piece.end), piece_size(range));
       const megcoreStatus_t status = commit(range, piece);
       if (status == megcoreSuccess) continue;
       pages.end = piece.begin;

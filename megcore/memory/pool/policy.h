@@ -1,7 +1,8 @@
 /* The numbers that decide where blocks go and how much a pool may keep.
  *
  * Where a block goes depends on the other blocks alone, and not on which pages have memory behind
- * them. So a workload that repeats finds the pages of its last pass, and makes no more calls. */
+ * them. So a workload that repeats finds the pages of its last pass, and makes no more calls. Only
+ * how far other queues have come can make two passes differ. */
 #pragma once
 
 #include "megcore/base/numbers.h"
@@ -21,8 +22,6 @@ enum {
   MC_MAX_SMALL = 1 << 20,
   /* What a pool grows by once it has some size, where cost follows the number of calls. */
   MC_GROWTH_STEP = 20 << 20,
-  /* The most that one commit takes where it can be given back only whole. */
-  MC_MAX_PIECE = 64 << 20,
   /* Under a limit, pieces are as small as they can be without there being more than this. */
   MC_PIECES_IN_LIMIT = 4096,
   /* Free blocks that a search looks at in one bin, and in one lane, which bounds its time. */
@@ -45,6 +44,13 @@ enum {
 /* Each range serves one zone. With pages only slabs are small: they come and go by rules of their
  * own, which would shift the blocks from pass to pass. */
 typedef enum { MC_ZONE_SMALL, MC_ZONE_LARGE, MC_ZONES } mc_zone;
+
+/* The most that one commit takes where it can be given back only whole. One survivor keeps all of
+ * it, so only a small pool, which has little to lose, saves calls with larger ones. */
+static inline size_t mc_policy_piece(size_t reserved, size_t limit) {
+  const size_t most = (size_t)(reserved < (size_t)256 << 20 ? 64 : 32) << 20;
+  return limit != 0 ? mc_min(limit / MC_PIECES_IN_LIMIT, most) : most;
+}
 
 /* Blocks of up to half a step share a segment of a whole one, unless memory is scarce. A pool that
  * is over its budget leaves no rest in which a survivor could settle. */
