@@ -50,6 +50,8 @@ static megcoreStatus_t drain(mc_timeline* timeline) {
 static void run_callback(void* user, megcoreStatus_t status) {
   callback* due = user;
   mc_queue* queue = due->queue;
+  /* Its submitter may not have counted it yet, and what it frees must wait for it. */
+  mc_atomic_raise(&queue->timeline.submitted, due->sequence);
   if (status != megcoreSuccess) mc_failure_set(&queue->timeline, due->sequence, status);
   /* A value write that only the stream can do would announce the work. The failure is read first,
    * so that a first such write is either seen here or refused. */

@@ -145,7 +145,6 @@ TEST_P(PoolWaits, SlotsThatManyHandlesFreeReturnWithThem) {
 }
 
 TEST_P(PoolWaits, AFreeInAHostFunctionWaitsForItsHandleAlone) {
-  limit(100 * kMiB);
   const Parked stranger(scene, scene.a);
   std::pair<Comp, void*> block = {scene.b, take(scene.b, 80 * kMiB)};
   const auto release = [](void* user, megcoreStatus_t) {
@@ -154,7 +153,10 @@ TEST_P(PoolWaits, AFreeInAHostFunctionWaitsForItsHandleAlone) {
   };
   OK(megcoreDispatch(scene.b, release, &block));
   OK(megcoreSynchronize(scene.b));
+  EXPECT_EQ(scene.stats().liveBytes, 0U);
+  const uint64_t calls = scene.stats().backendCalls;
   expectRoomFor(80 * kMiB);
+  EXPECT_EQ(scene.stats().backendCalls, calls) << "it is safe once its handle has synchronized";
 }
 
 TEST_P(PoolWaits, ABufferWaitsForTheOneReaderThatHasNotFinished) {

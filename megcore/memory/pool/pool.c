@@ -234,20 +234,12 @@ static megcoreStatus_t refuse_free(mc_range* range, const char* address) {
   return mc_fail_bad_free(address, found ? entry.address : NULL);
 }
 
-/* A backend may start a host function before its queue has counted it. */
-static mc_stamp stamp_of_free(mc_timeline* timeline) {
-  mc_stamp stamp = mc_timeline_stamp(timeline);
-  stamp.sequence += mc_thread.in_host_function != 0 &&
-                    timeline->kind == megcoreComputingBackendQueue && !timeline->exposed;
-  return stamp;
-}
-
 megcoreStatus_t mc_pool_free(mc_range* range, mc_timeline* timeline, void* address,
                              const void* owner) {
   mc_pool* pool = range->pool;
   mc_lock(&pool->lock);
   if (timeline != NULL && !pool->is_destroyed &&
-      mc_pool_put(range, stamp_of_free(timeline), address, owner)) {
+      mc_pool_put(range, mc_timeline_stamp(timeline), address, owner)) {
     mc_unlock(&pool->lock);
     return megcoreSuccess;
   }
