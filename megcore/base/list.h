@@ -47,10 +47,10 @@ static inline void mc_list_append(mc_list* list, mc_link* added) {
 
 /* Moves all of `added` to the end. */
 static inline void mc_list_join(mc_list* list, mc_list* added) {
-  mc_link* last = mc_list_last(list);
-  if (last == NULL) {
+  if (list->first == NULL) {
     *list = *added;
   } else if (added->first != NULL) {
+    mc_link* last = list->first->previous;
     list->first->previous = added->first->previous;
     added->first->previous = last;
     last->next = added->first;

@@ -155,6 +155,20 @@ TEST(PoolPolicy, LargeBlocksGrowInLargePieces) {
   }
 }
 
+TEST(PoolPolicy, AndAgainAfterATrim) {
+  const Scene scene("cuda");
+  char* survivor = take(scene.a, 2 * kMiB);
+  Workload workload;
+  for (int i = 0; i < 500; ++i) workload.allocate(2 * kMiB);
+  for (int pass = 0; pass < 2; ++pass) {
+    const uint64_t calls = scene.stats().backendCalls;
+    EXPECT_TRUE(workload.run(scene.a));
+    EXPECT_LE(scene.stats().backendCalls - calls, 65U);
+    EXPECT_EQ(scene.trimmedTo(2 * kMiB), 2 * kMiB);
+  }
+  OK(megcoreFreeAsync(scene.a, survivor));
+}
+
 TEST(PoolPolicy, PlacementDoesNotDependOnHowFarTheHandleHasCome) {
   const Workload workload(kTraces[1].path);
   size_t whenIdle = 0;

@@ -87,20 +87,22 @@ megcoreStatus_t mc_pool_back(mc_demand* demand, mc_range* range, mc_span span) {
   return commit_missing(range, mc_range_pages_around(range, span));
 }
 
-/* The block, and where each commit costs much, what brings its growth up to a step. That lies past
- * the frontier, so it is in a free block. */
+/* The block; and at the end of its range, where each commit costs much, what brings its growth up
+ * to a step. */
 static mc_span span_to_back(const mc_block* block) {
   const mc_range* range = block->range;
   mc_pool* pool = range->pool;
   mc_span span = mc_block_span(block);
-  if (range->joins_piece == NULL || range->zone == MC_ZONE_SMALL || span.end <= range->frontier ||
-      mc_pool_bound(pool) != 0) {
+  if (range->joins_piece == NULL || range->zone == MC_ZONE_SMALL || mc_pool_bound(pool) != 0)
     return span;
-  }
-  char* from = span.begin > range->frontier ? span.begin : range->frontier;
+  mc_lock(&pool->lock);
+  const mc_block* next = block->after;
+  const bool is_at_end = next != NULL && next->state == MC_BLOCK_FREE && next->after == NULL;
+  mc_unlock(&pool->lock);
+  const mc_span missing = mc_range_first_run(range, span, false);
   const size_t step = mc_min(pool->reserved.now / 4, MC_GROWTH_STEP);
-  char* end = from + mc_min(step, (size_t)(range->end - from));
-  if (end > span.end) span.end = end;
+  char* end = missing.begin + mc_min(step, (size_t)(range->end - missing.begin));
+  if (is_at_end && missing.begin < missing.end && end > span.end) span.end = end;
   return span;
 }
 
@@ -111,7 +113,7 @@ static megcoreStatus_t back_block(mc_demand* demand, const mc_block* block) {
   mc_pool* pool = range->pool;
   const mc_span span = span_to_back(block);
   const size_t missing = mc_range_missing(range, span);
-  if (missing > 0 && span.end > range->frontier) {
+  if (mc_block_span(block).end > range->frontier) {
     const size_t traded = mc_pool_shed(pool, over_budget(pool, missing, peak_with(pool, 0)));
     pool->traded += traded;
     if (traded > 0) mc_reaper_await(pool->device); /* or the next places would depend on timing */

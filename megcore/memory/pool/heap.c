@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "megcore/memory/pool/choice.h"
+
 static void recycle(mc_heap* heap, mc_block* record) {
   record->next = heap->spare_records;
   heap->spare_records = record;
@@ -120,15 +122,6 @@ void mc_heap_remove_range(mc_heap* heap, mc_range** link) {
   *link = (*link)->next;
 }
 
-static mc_range* segment_at(const mc_link* link) {
-  return MC_CONTAINER(link, mc_range, among_segments);
-}
-
-static mc_range* first_reserve(const mc_heap* heap, mc_zone zone) {
-  const mc_range* top = heap->top_segment[zone];
-  return segment_at(top != NULL ? top->among_segments.next : heap->segments[zone].first);
-}
-
 /* For a segment that is one free block. */
 static void set_reserve(mc_range* segment, bool is_reserve) {
   mc_bins* bins = &segment->first->last_use.lane->bins;
@@ -138,9 +131,11 @@ static void set_reserve(mc_range* segment, bool is_reserve) {
 }
 
 MC_OUT_OF_LINE void raise_top(mc_heap* heap, mc_range* to) {
-  while (heap->top_segment[to->zone] != to) {
-    set_reserve(heap->top_segment[to->zone] = first_reserve(heap, to->zone), false);
+  for (mc_range* each = first_reserve(heap, to->zone); each != NULL && each->rank <= to->rank;
+       each = segment_at(each->among_segments.next)) {
+    set_reserve(each, false);
   }
+  heap->top_segment[to->zone] = to;
 }
 
 MC_OUT_OF_LINE void lower_top(mc_heap* heap, mc_zone zone) {
@@ -332,75 +327,6 @@ MC_INLINE mc_block* carve(mc_heap* heap, mc_block* source, char* address, size_t
 
 mc_block* mc_heap_carve(mc_heap* heap, mc_block* source, char* address, size_t size) {
   return carve(heap, source, address, size);
-}
-
-/* Ranges count as lying in the order in which they were made. */
-static inline bool lies_before(const mc_block* a, const mc_block* b) {
-  return a->range == b->range ? a->address < b->address : a->range->rank < b->range->rank;
-}
-
-/* With pages, an exact fit or else the lowest. The best fit would leave survivors at high
- * addresses, where they split the room for the largest blocks. */
-static inline bool is_better(const mc_block* a, const mc_block* b, size_t size, bool has_pages) {
-  if (a->size == b->size || (has_pages && a->size != size && b->size != size))
-    return lies_before(a, b);
-  return a->size < b->size;
-}
-
-/* False if nothing in the bin fits. */
-MC_INLINE bool look_through(const mc_list* bin, size_t size, bool has_pages, mc_block** best) {
-  bool fits = false;
-  size_t looks = has_pages ? MC_BIN_CANDIDATES : MC_SEGMENT_CANDIDATES;
-  for (mc_block* each = mc_block_at(bin->first); each != NULL && looks-- > 0;
-       each = mc_block_at(each->link.next)) {
-    if (each->size < size) continue;
-    fits = true;
-    if (*best == NULL || is_better(each, *best, size, has_pages)) *best = each;
-  }
-  return fits;
-}
-
-static inline mc_block* lowest_end(const mc_list* bin, size_t size, mc_block* best) {
-  for (mc_block* each = mc_block_at(bin->first); each; each = mc_block_at(each->link.next)) {
-    if (each->size >= size && (best == NULL || lies_before(each, best))) best = each;
-  }
-  return best;
-}
-
-/* The best of the smallest few bins that have a fit, and failing that a reservation's end. Which of
- * the two lanes a block is in depends on timing, so that must not matter. */
-MC_INLINE mc_block* choose_among(const mc_bins* shared, const mc_bins* own, mc_zone zone,
-                                 size_t size, bool has_pages) {
-  const unsigned end = mc_end_bin(zone);
-  unsigned bins_left = has_pages ? MC_BINS_COMPARED : 1;
-  mc_block* best = NULL;
-  for (unsigned bin = mc_bin_in(zone, size); (bin = mc_bins_next(shared, own, bin)) < end; ++bin) {
-    bool fits = look_through(&shared->lists[bin], size, has_pages, &best);
-    if (own != shared) fits |= look_through(&own->lists[bin], size, has_pages, &best);
-    if (fits && (best->size == size || --bins_left == 0)) break;
-  }
-  if (best != NULL || !has_pages) return best;
-  best = lowest_end(&shared->lists[end], size, NULL);
-  return own != shared ? lowest_end(&own->lists[end], size, best) : best;
-}
-
-MC_OUT_OF_LINE mc_block* choose_in_segments(const mc_heap* heap, const mc_lane* lane, size_t size) {
-  const mc_zone zone = mc_heap_zone(heap, size);
-  mc_block* best = choose_among(&heap->shared.bins, &lane->bins, zone, size, false);
-  for (const mc_range* each = first_reserve(heap, zone); each != NULL && best == NULL;
-       each = segment_at(each->among_segments.next)) {
-    const mc_lane* holder = each->first->last_use.lane;
-    if (each->first->size >= size && (holder == lane || holder == &heap->shared))
-      best = each->first;
-  }
-  return best;
-}
-
-MC_INLINE mc_block* choose(const mc_heap* heap, const mc_lane* lane, size_t size) {
-  const mc_bins* shared = &heap->shared.bins;
-  if (!heap->has_pages) return choose_in_segments(heap, lane != NULL ? lane : &heap->shared, size);
-  return lane != NULL ? choose_among(shared, &lane->bins, MC_ZONE_LARGE, size, true)
-                      : choose_among(shared, shared, MC_ZONE_LARGE, size, true);
 }
 
 mc_block* mc_heap_choose(const mc_heap* heap, const mc_lane* lane, size_t size) {

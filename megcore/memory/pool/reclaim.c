@@ -12,7 +12,7 @@ enum {
   MAX_SHEDDING_ROUNDS = 48,
   /* How often to wait for all that is pending. Other threads may take the memory and free it again,
    * which must not keep an allocation for ever. */
-  MAX_BACKLOGS = 4,
+  MAX_BACKLOGS = 8,
 };
 
 static MC_THREAD_LOCAL bool in_hook;
@@ -194,10 +194,9 @@ static megcoreStatus_t attempt_finally(mc_demand* demand, uint64_t releases_seen
 }
 
 static megcoreStatus_t attempt_patiently(mc_demand* demand) {
-  uint64_t releases_seen = 0;
-  bool has_hope = true;
-  for (int round = 0; round < MAX_BACKLOGS && has_hope; ++round) {
-    releases_seen = demand->device->account->releases.finished;
+  const mc_release_list* releases = &demand->device->account->releases;
+  for (int round = 1;; ++round) {
+    const uint64_t releases_seen = releases->finished;
     megcoreStatus_t status = check_hope(demand);
     if (status != megcoreSuccess) return status;
     status = attempt_and_shed(demand, false, false);
@@ -205,12 +204,19 @@ static megcoreStatus_t attempt_patiently(mc_demand* demand) {
     if (demand->kind == MC_REGION_DEVICE && demand->size > mc_device_capacity(demand->device)) {
       return status;
     }
-    if (round == 0 && mc_staging_trim(demand->device)) continue;
+    if (round == 1 && mc_staging_trim(demand->device)) continue;
     mc_run_deferred();
-    has_hope = attempt_during_backlog(demand, &status);
+    const bool has_hope = attempt_during_backlog(demand, &status);
     if (status != megcoreErrorMemoryAllocation) return status;
+    if (has_hope && round < MAX_BACKLOGS) continue;
+    const uint64_t finished = releases->finished;
+    status = attempt_finally(demand, releases_seen);
+    /* What that has shed may have reached the backend too late for it. */
+    const bool was_early = mc_device_has(demand->device, megcoreLimitBlockingFree) &&
+                           (releases->reaping > 0 || releases->finished != finished);
+    if (status != megcoreErrorMemoryAllocation || !was_early || round == MAX_BACKLOGS)
+      return status;
   }
-  return attempt_finally(demand, releases_seen);
 }
 
 static bool ask_hook(const mc_demand* demand) {
