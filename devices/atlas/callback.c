@@ -20,6 +20,7 @@ static void run_call(void* argument) {
   mc_atlas_forget_report(call.reporter);
   /* ACL tells a callback nothing of earlier failures, and it may not ask. */
   call.callback(call.user, megcoreSuccess);
+  mc_atlas_finish_report(call.reporter);
 }
 
 static void do_nothing(void* unused) {

@@ -48,6 +48,11 @@ static mc_atlas_reporter* restless_reporter(const mc_atlas_queue* queue) {
   return mc_atlas_reports_come_unannounced() ? queue->reporter : NULL;
 }
 
+static bool has_left(const mc_atlas_queue* queue) {
+  return !mc_atlas_reporter_is_returning(queue->reporter) &&
+         mc_atlas_stop_reporter(restless_reporter(queue));
+}
+
 static void abort_if_busy(const mc_atlas_queue* queue) {
   const mc_atlas_scope scope = mc_atlas_bind(queue->device, queue);
   if (scope.status == megcoreSuccess && !mc_atlas_is_idle(queue->stream)) {
@@ -67,10 +72,7 @@ static void leave_runtime(void) {
   }
   const int64_t deadline = mc_now() + PATIENCE_NS;
   for (const mc_atlas_queue* queue = queues; queue != NULL; queue = queue->next) {
-    for (int64_t nap = 0;
-         !mc_atlas_stop_reporter(restless_reporter(queue)) && mc_now() < deadline;) {
-      mc_nap(&nap, deadline);
-    }
+    for (int64_t nap = 0; !has_left(queue) && mc_now() < deadline;) mc_nap(&nap, deadline);
   }
 }
 

@@ -12,7 +12,8 @@
 struct mc_atlas_reporter {
   pthread_t thread;
   aclrtContext context;
-  _Atomic uint32_t due; /* a count, and STOP */
+  _Atomic uint32_t due;     /* a count, and STOP */
+  atomic_bool is_returning; /* from a callback that has finished, through ACL */
   atomic_bool has_ended;
 };
 
@@ -20,9 +21,10 @@ bool mc_atlas_reports_come_unannounced(void) {
   return mc_acl.aclrtMemManagedPrefetchAsync != NULL;
 }
 
-static bool fetch(const mc_atlas_reporter* reporter) {
+static bool fetch(mc_atlas_reporter* reporter) {
   aclError code = mc_acl.aclrtSetCurrentContext(reporter->context);
   if (code == ACL_SUCCESS) code = mc_acl.aclrtProcessReport(REPORT_TIMEOUT_MS);
+  reporter->is_returning = false;
   /* A timeout leaves no text, and on older chips the look for one runs a task on the device. */
   return code == ACL_ERROR_RT_REPORT_TIMEOUT || mc_acl_worked(code);
 }
@@ -48,6 +50,14 @@ void mc_atlas_expect_report(mc_atlas_reporter* reporter) {
 
 void mc_atlas_forget_report(mc_atlas_reporter* reporter) {
   if (reporter != NULL) atomic_fetch_sub(&reporter->due, 1);
+}
+
+void mc_atlas_finish_report(mc_atlas_reporter* reporter) {
+  if (reporter != NULL) reporter->is_returning = true;
+}
+
+bool mc_atlas_reporter_is_returning(const mc_atlas_reporter* reporter) {
+  return reporter != NULL && reporter->is_returning;
 }
 
 static void ask_to_stop(mc_atlas_reporter* reporter) {

@@ -119,6 +119,10 @@ megcoreStatus_t mc_atlas_subscribe(mc_atlas_queue* queue);
 void mc_atlas_unsubscribe(mc_atlas_queue* queue, bool bound);
 /* From CANN 9.1, anyone's work on managed memory is a report too, so a reporter never rests. */
 bool mc_atlas_reports_come_unannounced(void);
+/* The thread says that a callback has finished. It is then returning until it has left ACL, which
+ * may be after the stream's waiters have gone on. Both take null. */
+void mc_atlas_finish_report(mc_atlas_reporter* reporter);
+bool mc_atlas_reporter_is_returning(const mc_atlas_reporter* reporter);
 /* For the exit. Tells the thread to end, and is true once it has; do not call it again then. Takes
  * null. */
 bool mc_atlas_stop_reporter(mc_atlas_reporter* reporter);
