@@ -111,18 +111,20 @@ void mc_timelines_visit(mc_device* device, void (*visit)(mc_timeline* timeline, 
 
 typedef struct {
   const mc_timeline* other_than;
-  bool is_busy;
+  mc_activity activity;
 } census;
 
-static void note_if_busy(mc_timeline* timeline, void* context) {
+static void note_activity(mc_timeline* timeline, void* context) {
   census* found = context;
-  found->is_busy |= timeline != found->other_than && !is_idle(timeline);
+  if (timeline == found->other_than) return;
+  if (timeline->completed < timeline->submitted) found->activity = MC_SOME_BUSY;
+  if (timeline->exposed && found->activity == MC_ALL_IDLE) found->activity = MC_SOME_EXPOSED;
 }
 
-bool mc_timelines_are_busy(mc_device* device, const mc_timeline* other_than) {
-  census found = {other_than, false};
-  mc_timelines_visit(device, note_if_busy, &found);
-  return found.is_busy;
+mc_activity mc_timelines_activity(mc_device* device, const mc_timeline* other_than) {
+  census found = {other_than, MC_ALL_IDLE};
+  mc_timelines_visit(device, note_activity, &found);
+  return found.activity;
 }
 
 /* Gives a reference if the stamp is still to come. The last test is repeated with the reference,

@@ -80,8 +80,9 @@ static inline void mc_timeline_begin_work(mc_timeline* timeline) {
 void mc_timelines_visit(mc_device* device, void (*visit)(mc_timeline* timeline, void* context),
                         void* context);
 
-/* Whether any queue of the device but `other_than` (may be null) may have work. */
-bool mc_timelines_are_busy(mc_device* device, const mc_timeline* other_than);
+/* Of the device's queues but `other_than` (may be null), the busiest. */
+typedef enum { MC_ALL_IDLE, MC_SOME_EXPOSED, MC_SOME_BUSY } mc_activity;
+mc_activity mc_timelines_activity(mc_device* device, const mc_timeline* other_than);
 
 void mc_timelines_at_fork(mc_fork_phase phase);
 extern mc_mutex mc_spares_lock;

@@ -126,6 +126,8 @@ class Pluggable : public testing::TestWithParam<const Vendor*> {
   void TearDown() override {
     vendor.emptyCache();
     EXPECT_EQ(stats().liveBytes, 0U);
+    // CUDA gets its memory from another thread, which a slow machine may keep waiting.
+    for (int naps = 0; naps < 5000 && stats().reservedBytes > 0; ++naps) usleep(1000);
     EXPECT_EQ(stats().reservedBytes, 0U);
     EXPECT_EQ(megcoreDestroyDeviceHandle(device), megcoreSuccess);
     EXPECT_EQ(cuda_standin::takeViolations(), "");

@@ -131,7 +131,7 @@ static megcoreStatus_t attempt_growth(mc_demand* demand) {
   /* A trade could wait for another queue's work, which a loose fit does not. */
   const bool avoids_trade = mc_device_has(pool->device, megcoreLimitBlockingFree) &&
                             mc_pool_bound(pool) != 0 &&
-                            mc_timelines_are_busy(pool->device, wanted->timeline);
+                            mc_timelines_activity(pool->device, wanted->timeline) != MC_ALL_IDLE;
   mc_lock(&pool->lock);
   const bool is_served =
       take_from_any_lane(wanted, false) || (avoids_trade && take_from_any_lane(wanted, true));

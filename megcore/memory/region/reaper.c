@@ -5,7 +5,8 @@
 enum {
   /* An idle device frees well within this, so there the memory is back when megcoreFree returns. */
   GRACE_NS = 2000000,
-  /* For one call while no queue of ours can hold it up, and the thread may only be short of a core.
+  /* For one call while no work that we know of holds it up, and the thread may only be short of a
+   * core.
    */
   PATIENCE_NS = 50000000,
 };
@@ -60,7 +61,8 @@ void mc_reap(mc_retired* retired) {
 void mc_reaper_await(mc_device* device) {
   const mc_release_list* list = &device->account->releases;
   if (!list->has_reaper || mc_reaper_is_this_thread) return;
-  const int64_t patience = mc_timelines_are_busy(device, NULL) ? GRACE_NS : PATIENCE_NS;
+  const int64_t patience =
+      mc_timelines_activity(device, NULL) == MC_SOME_BUSY ? GRACE_NS : PATIENCE_NS;
   for (int64_t nap = 0; list->has_reaper && mc_now() < list->reaped_at + patience;)
     mc_nap(&nap, MC_FOREVER);
 }
