@@ -12,6 +12,7 @@ namespace {
 
 using megcore::check;
 
+constexpr size_t kHandles = 2;
 constexpr size_t kRows = 48;
 constexpr size_t kColumns = 80;
 constexpr size_t kCount = kRows * kColumns;
@@ -59,6 +60,13 @@ Task transpose(megcoreComputingPool_t pool, megcoreCopyPlan_t plan, int first) {
   co_return isTransposed(host, first);
 }
 
+// A coroutine has its result before it gives its handle back, which it does on megcore's thread.
+void waitForHandles(megcoreComputingPool_t pool) {
+  megcoreComputingHandle_t handles[kHandles] = {};
+  for (auto& handle : handles) check(megcoreAcquireComputingHandle(&handle, pool, -1));
+  for (const auto& handle : handles) check(megcoreReleaseComputingHandle(handle));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -73,13 +81,14 @@ int main(int argc, char** argv) try {
                                        .dstStrides = {sizeof(int), kRows * sizeof(int)},
                                        .srcStrides = {kColumns * sizeof(int), sizeof(int)}};
   check(megcoreOpenDevice(device.out(), argc > 1 ? argv[1] : nullptr));
-  check(megcoreCreateComputingPool(pool.out(), device, 2, 0));
+  check(megcoreCreateComputingPool(pool.out(), device, kHandles, 0));
   check(megcorePlanCopy(device, &layout, plan.out(), nullptr));
 
   std::vector<Task> tasks;
   for (int i = 0; i < 8; ++i) tasks.push_back(transpose(pool, plan, 10000 * i));
   size_t right = 0;
   for (Task& task : tasks) right += task.result.get();
+  waitForHandles(pool);
   std::printf("%zu of %zu transposes are right\n", right, tasks.size());
   return right == tasks.size() ? EXIT_SUCCESS : EXIT_FAILURE;
 } catch (const std::exception& error) {
