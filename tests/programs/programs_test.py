@@ -264,11 +264,12 @@ class Replay(ProgramTest):
         return figures
 
     def test_memory_on_recorded_traces(self) -> None:
-        for name, live in (("encoder_varlen", 1246768840), ("decoder_kv_growth", 251861760)):
+        traces = (("encoder_varlen", 1246768840, 1.08), ("decoder_kv_growth", 251861760, 1.16))
+        for name, live, most in traces:
             path = f"tests/traces/{name}.csv"
             figures = self.figures(path, "cpu")
             self.assertEqual(figures["peakLiveBytes"], live)
-            self.assertLessEqual(figures["peakReservedBytes"], 1.16 * live)
+            self.assertLessEqual(figures["peakReservedBytes"], most * live)
             limit = int(1.03 * live) + (8 << 20)
             self.assertLessEqual(
                 self.figures(path, "sim", f"--limit={limit}")["peakReservedBytes"], limit
