@@ -1,4 +1,4 @@
-"""The DLPack example of docs/frameworks.md, which package_test.py runs."""
+"""The DLPack example of docs/python.md, which package_test.py runs."""
 
 import numpy
 import torch

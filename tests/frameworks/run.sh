@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Python package in a scratch folder, and tests it with PyTorch, NumPy and MPI.
-# Usage: [PYTHON=PROGRAM] tests/frameworks/run.sh [UNITTEST-OPTION...]
+# Usage: [PYTHON=PROGRAM] tests/frameworks/run.sh [PYTEST-ARGUMENT...]
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/../../tools/common.sh"
@@ -24,4 +24,4 @@ PYTHONPATH=integrations/python/backend "$python" -c \
   --target "$work/site" "$work"/megcore-*.tar.gz
 
 export MEGCORE_LOG=off PYTHONPATH=$work/site XDG_CACHE_HOME=$work/cache CXXFLAGS="-Wall -Wextra -Werror"
-"$python" -m unittest discover --start-directory tests/frameworks --pattern '*_test.py' "$@"
+"$python" -m pytest --quiet -p no:cacheprovider "${@:-tests/frameworks}"

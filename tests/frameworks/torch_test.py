@@ -19,7 +19,7 @@ import megcore.torch
 import torch
 
 import megcore
-from megcore import _shims
+from megcore.torch import _shims
 
 MIB = 1 << 20
 
@@ -135,7 +135,7 @@ class PluggableAllocators(unittest.TestCase):
             megcore.torch.use_cuda_allocator()
 
         def address(name: str) -> int | None:
-            function = _shims.load("pluggable")[f"megcoreTorch{name}"]
+            function = _shims.load("pluggable.cc")[f"megcoreTorch{name}"]
             return ctypes.cast(function, ctypes.c_void_p).value
 
         allocator = native.create.return_value
@@ -167,5 +167,5 @@ class Compiling(unittest.TestCase):
             with tempfile.TemporaryDirectory() as cache:
                 settings = mock.patch.dict(os.environ, CXX=compiler, XDG_CACHE_HOME=cache)
                 with settings, self.assertRaisesRegex(megcore.Error, message):
-                    _shims.load.__wrapped__("cpu_allocator")
+                    _shims.load.__wrapped__("cpu_allocator.cc")
                 self.assertEqual(list(Path(cache).rglob("*.so")), [])

@@ -103,13 +103,14 @@ def build_wheel(
         folders = {
             "megcore/lib": _build_libraries(Path(work)),
             "megcore/include": _find(INCLUDE_FOLDERS, "*.h"),
-            "megcore/shims": _find(["integrations/torch"], "*.cc")
-            + _find(["integrations/torch"], "*.h"),
             f"{release}.dist-info": [ROOT / "LICENSE"],
         }
         files = {f"{to}/{x.name}": x.read_bytes() for to, paths in folders.items() for x in paths}
     for source in _find(["integrations/python/megcore"], "*"):
         files[str(source.relative_to(ROOT / "integrations/python"))] = source.read_bytes()
+    for source in _find(["integrations/torch"], "*.cc") + _find(["integrations/torch"], "*.h"):
+        name = source.relative_to(ROOT / "integrations/torch")
+        files[f"megcore/shims/{name}"] = source.read_bytes()
     files[f"{release}.dist-info/METADATA"] = _metadata()
     files[f"{release}.dist-info/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: megcore_build\nRoot-Is-Purelib: false\nTag: {tag}\n"

@@ -1,8 +1,4 @@
-"""Makes PyTorch take its tensors from megcore's pools.
-
-The first call on a machine compiles a small adapter for the installed PyTorch, which needs a C++
-compiler and some seconds. No call can be undone, and repeating one does nothing.
-"""
+"""Makes PyTorch's own devices take their tensors from megcore's pools."""
 
 from __future__ import annotations
 
@@ -13,11 +9,9 @@ from typing import Any
 
 import torch
 
+from .._device import Device
+from .._library import Error, check
 from . import _shims
-from ._device import Device
-from ._library import Error, check
-
-__all__ = ["use_cpu_allocator", "use_cuda_allocator", "use_npu_allocator"]
 
 _plugged: dict[str, object] = {}
 
@@ -27,7 +21,7 @@ def use_cpu_allocator() -> Device:
 
     Call it while no other thread uses PyTorch. Earlier tensors stay valid.
     """
-    check(_shims.load("cpu_allocator").megcoreTorchUseCpuAllocator())
+    check(_shims.load("cpu_allocator.cc").megcoreTorchUseCpuAllocator())
     return Device("cpu")
 
 
@@ -54,7 +48,7 @@ def use_npu_allocator() -> None:
 def _plug(vendor: str, create: Any, change_current: Any) -> None:
     if vendor in _plugged:
         return
-    shim, prefix = _shims.load("pluggable"), f"megcoreTorch{vendor}"
+    shim, prefix = _shims.load("pluggable.cc"), f"megcoreTorch{vendor}"
     allocator = create(shim._name, f"{prefix}Alloc", f"{prefix}Free")
     hooks = allocator.allocator()
     if not hasattr(hooks, "set_record_stream_fn"):
