@@ -1,0 +1,54 @@
+// megcore's errors and statistics in PyTorch's terms, for every adapter that has its headers.
+#ifndef MEGCORE_INTEGRATIONS_TORCH_C10_SUPPORT_H_
+#define MEGCORE_INTEGRATIONS_TORCH_C10_SUPPORT_H_
+
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/util/Exception.h>
+#include <megcore.h>
+
+#include <string>
+
+namespace megcore::pytorch {
+
+[[noreturn]] inline void fail(megcoreStatus_t status, const std::string& message) {
+  TORCH_CHECK_WITH(OutOfMemoryError, status != megcoreErrorMemoryAllocation, message);
+  TORCH_CHECK(false, message);
+}
+
+inline void require(megcoreStatus_t status) {
+  if (status != megcoreSuccess) fail(status, megcoreGetLastError());
+}
+
+inline megcoreMemoryStats_t memoryStats(megcoreDeviceHandle_t device) {
+  megcoreMemoryStats_t stats{};
+  stats.structSize = sizeof stats;
+  require(megcoreGetMemoryStats(device, &stats));
+  return stats;
+}
+
+// megcore's counters never go back, so `reset` has their values at the last reset. It has no pools
+// by size, and keeps no running totals of bytes: those figures stay 0.
+inline c10::CachingDeviceAllocator::DeviceStats toDeviceStats(const megcoreMemoryStats_t& now,
+                                                              const megcoreMemoryStats_t& reset) {
+  constexpr size_t all = 0;  // StatType::AGGREGATE
+  c10::CachingDeviceAllocator::DeviceStats stats;
+  for (auto* bytes : {&stats.allocated_bytes, &stats.active_bytes, &stats.requested_bytes}) {
+    (*bytes)[all].current = static_cast<int64_t>(now.liveBytes);
+    (*bytes)[all].peak = static_cast<int64_t>(now.peakLiveBytes);
+  }
+  stats.reserved_bytes[all].current = static_cast<int64_t>(now.reservedBytes);
+  stats.reserved_bytes[all].peak = static_cast<int64_t>(now.peakReservedBytes);
+  const uint64_t made = now.allocations - reset.allocations;
+  for (auto* count : {&stats.allocation, &stats.active}) {
+    (*count)[all].current = static_cast<int64_t>(now.liveAllocations);
+    (*count)[all].allocated = static_cast<int64_t>(made);
+    (*count)[all].freed = static_cast<int64_t>(made + reset.liveAllocations - now.liveAllocations);
+  }
+  stats.num_ooms = static_cast<int64_t>(now.failures - reset.failures);
+  stats.max_split_size = -1;
+  return stats;
+}
+
+}  // namespace megcore::pytorch
+
+#endif  // MEGCORE_INTEGRATIONS_TORCH_C10_SUPPORT_H_
