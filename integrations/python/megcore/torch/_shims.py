@@ -10,8 +10,6 @@ import os
 import platform
 import shlex
 import subprocess
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -54,31 +52,24 @@ def _compile_options() -> list[str]:
     ]
 
 
-def _run_compiler(*arguments: str | Path) -> None:
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), *map(str, arguments)]
+def _build(sources: list[Path], options: list[str], libraries: list[Path], output: Path) -> None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    partial = output.with_suffix(".partial")
+    # Reading PyTorch's headers takes most of the time, so the sources are compiled as one.
+    text = "".join(f'#include "{x.relative_to(_SOURCES)}"\n' for x in sources)
+    inputs = ["-iquote", str(_SOURCES), "-x", "c++", "-", "-x", "none"]
+    # The libraries are loaded already, and are found again by their sonames.
+    link = ["-shared", "-Wl,-z,nodelete", *map(str, libraries), "-ldl", "-o", str(partial)]
+    command = [*compiler, *options, *inputs, *link]
     try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        result = subprocess.run(
+            command, input=text, capture_output=True, text=True, errors="replace"
+        )
     except FileNotFoundError:
-        raise Error(f"no C++ compiler '{command[0]}': install g++ or clang, or set CXX") from None
+        raise Error(f"no C++ compiler '{compiler[0]}': install g++ or clang, or set CXX") from None
     if result.returncode != 0:
         raise Error(f"cannot build the PyTorch adapter:\n{shlex.join(command)}\n{result.stderr}")
-
-
-def _build(sources: list[Path], options: list[str], libraries: list[Path], output: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=output.parent) as work:
-
-        def compile_one(source: Path) -> Path:
-            result = Path(work, source.name + ".o")
-            _run_compiler("-c", source, *options, "-o", result)
-            return result
-
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            objects = list(pool.map(compile_one, sources))
-        linked = Path(work, output.name)
-        # The libraries are loaded already, and are found again by their sonames.
-        link: list[str | Path] = ["-shared", "-Wl,-z,nodelete", *objects, *libraries, "-ldl"]
-        _run_compiler(*options, *link, "-o", linked)
-        linked.replace(output)
+    partial.replace(output)
 
 
 def _cache_file(sources: list[Path], options: list[str]) -> Path:

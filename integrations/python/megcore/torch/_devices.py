@@ -1,0 +1,59 @@
+"""The megcore devices that PyTorch has been given."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any, Union
+
+import torch
+
+from .. import Device, Error, Queue
+
+TYPE = "megcore"
+
+#: A torch.device, its name or its index. None is the current device.
+DeviceName = Union[Any, str, int, None]
+
+#: In the order of PyTorch's indices.
+registered: list[Device] = []
+
+
+def adapter() -> Any:
+    """The calls of integrations/torch/device/python.cc."""
+    if not registered:
+        raise Error("PyTorch has no megcore device yet; call megcore.torch.register_device first")
+    return torch.ops._megcore
+
+
+def resolve(device: DeviceName) -> Any:
+    """The torch.device, with its index."""
+    adapter()
+    if device is None or isinstance(device, int):
+        device = torch.device(TYPE, device)
+    device = torch.device(device)
+    if device.type != TYPE:
+        raise ValueError(f"expected a megcore device, but got {device}")
+    if device.index is None:
+        return torch.device(TYPE, torch.accelerator.current_device_index())
+    if device.index >= len(registered):
+        raise ValueError(f"there is no device {device}; {len(registered)} are registered")
+    return device
+
+
+def queue_for(device: Any, tensors: Sequence[Any]) -> Queue:
+    """The current stream of a device with an index. The tensors' memory is kept for its work."""
+    return Queue.from_handle(adapter().queue_for(device, tensors), registered[device.index])
+
+
+def current_queue(device: DeviceName = None) -> Queue:
+    """PyTorch's current stream on a megcore device. Its `device` is the `megcore.Device`.
+
+    Ask again for each piece of work, since a stream gets a new queue after a failure.
+    """
+    return queue_for(resolve(device), [])
+
+
+def fallback_counts(*, reset: bool = False) -> collections.Counter[str]:
+    """How often each operator has run on the CPU for want of a kernel, on all megcore devices."""
+    return collections.Counter(adapter().fallbacks(reset))

@@ -1,0 +1,69 @@
+"""What depends on the state of a whole process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def run(program):
+    """Gives the log of a program that succeeds."""
+    source = "import torch, megcore.torch\n" + textwrap.dedent(program)
+    settings = {**os.environ, "MEGCORE_CHECK": "1", "MEGCORE_LOG": "warning"}
+    done = subprocess.run(
+        [sys.executable, "-c", source], env=settings, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def test_a_slot_that_is_taken_is_refused():
+    log = run("""
+        import sys
+        torch.utils.rename_privateuse1_backend("npu")
+        try:
+            megcore.torch.register_device("sim")
+        except megcore.Error as error:
+            print(error, file=sys.stderr)
+    """)
+    assert "'npu' holds it" in log
+
+
+def test_a_program_from_its_first_line_to_its_exit_has_no_report():
+    log = run("""
+        import ctypes
+
+        def gradient(device):
+            x = torch.ones(3, device=device, requires_grad=True)
+            (x + x).sum().backward()
+            return x.grad.tolist()
+
+        # Autograd has counted the devices before each of these is registered.
+        torch.manual_seed(5)
+        assert gradient("cpu") == [2] * 3
+        for index, spec in enumerate(["sim", "opencl", "cpu"]):
+            device = megcore.torch.register_device(spec)
+            assert device == torch.device("megcore", index)
+            assert gradient(device) == [2] * 3
+        assert torch.megcore.initial_seed() == 5
+
+        # CPU tensors are now memory of a registered device.
+        megcore.torch.use_cpu_allocator()
+        x = torch.ones(1 << 20)
+        y = x.to(device, non_blocking=True)
+        x.zero_()
+        assert y.min().item() == 1
+        del x
+
+        # Forked workers inherit tensors, and are seeded.
+        kept = [y, torch.ones(9).pin_memory()]
+        loader = torch.utils.data.DataLoader(
+            range(8), 2, num_workers=1, pin_memory=True, multiprocessing_context="fork",
+            worker_init_fn=lambda _: kept.clear(),
+        )
+        assert sum(batch.to("megcore").sum().item() for batch in loader) == 28
+
+        # This one is never destroyed, and its work is still queued.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(torch.ones(99, device="megcore")))
+    """)
+    assert "megcore" not in log

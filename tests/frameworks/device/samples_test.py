@@ -1,0 +1,136 @@
+"""PyTorch's own operator samples (OpInfo), on sim against the CPU.
+
+As a program it prints each operator that disagrees, and can take other types and gradients:
+samples_test.py [--dtype NAME] [--gradients] [OPERATOR...]
+"""
+
+import argparse
+import re
+import sys
+import types
+import unittest
+import warnings
+from pathlib import Path
+
+import torch
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves, tree_map
+
+import megcore
+import megcore.torch
+
+MANUAL = Path(__file__).parents[3] / "docs/pytorch.md"
+
+
+def operators(dtype):
+    # The samples import this for a base class of tests that are not run here.
+    sys.modules.setdefault("expecttest", types.SimpleNamespace(TestCase=unittest.TestCase))
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return [op for op in op_db if dtype in op.supported_dtypes("cpu")]
+
+
+def mover(device):
+    """Moves the parts of one sample, which keep their layout and what memory they share."""
+    storages = {}
+
+    def move(value):
+        if isinstance(value, (str, torch.device)) and str(value) == "cpu":
+            return device
+        if not isinstance(value, torch.Tensor):
+            return value
+        if value.layout != torch.strided:
+            return value.to(device)
+        storage = value.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = storage.clone().to(device=torch.device(device))
+        moved = torch.empty(0, dtype=value.dtype, device=device)
+        moved.set_(storages[storage._cdata], value.storage_offset(), value.shape, value.stride())
+        moved = moved.conj() if value.is_conj() else moved
+        return moved.requires_grad_(value.requires_grad)
+
+    return move
+
+
+def outcome(op, variant, sample, device):
+    """The results, the arguments as they are afterwards, and any gradients."""
+    inputs, arguments, named = tree_map(mover(device), (sample.input, sample.args, sample.kwargs))
+    if op.name == "tensor_split":
+        arguments = sample.args  # Its indices stay on the CPU for every device.
+    torch.manual_seed(0)
+    results = tree_leaves(variant(inputs, *arguments, **named))
+    given = tree_leaves((inputs, arguments, named))
+    tensors = [x for x in given if isinstance(x, torch.Tensor)]
+    if "empty" in op.name or op.name in ("resize_", "resize_as_"):
+        return [(x.shape, x.stride()) for x in results]  # Their elements are not defined.
+    flowing = [x for x in results if getattr(x, "requires_grad", False)]
+    if flowing:
+        leaves = [x for x in tensors if x.requires_grad]
+        weights = [torch.randn(x.shape, dtype=x.dtype, generator=torch.Generator()) for x in flowing]
+        weights = [weight.to(x.device) for weight, x in zip(weights, flowing)]
+        results += torch.autograd.grad(flowing, leaves, weights, allow_unused=True)
+    return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in results + tensors]
+
+
+def compare(op, dtype, device, gradients):
+    """Gives the number of calls that were compared, or raises at the first that disagrees."""
+    count = 0
+    gradients = gradients and op.supports_autograd
+    variants = [op] if gradients or not op.inplace_variant else [op, op.inplace_variant]
+    for sample in op.sample_inputs("cpu", dtype, requires_grad=gradients):
+        for variant in variants:
+            try:
+                expected = outcome(op, variant, sample, "cpu")
+            except Exception:
+                continue  # Such as an in-place form whose result would not fit.
+            got = outcome(op, variant, sample, device)
+            assert_close(got, expected, equal_nan=True, **tolerance(dtype, expected))
+            count += 1
+    return count
+
+
+def tolerance(dtype, expected):
+    """PyTorch's own for the type, and a wider absolute one for sums that cancel."""
+    floats = [x for x in expected if isinstance(x, torch.Tensor) and x.dtype == torch.float32]
+    return {"rtol": 1e-4, "atol": 1e-4} if floats else {}
+
+
+def disagreements(chosen, dtype, gradients=False):
+    device, found, calls = megcore.torch.register_device("sim"), {}, 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for op in chosen:
+            try:
+                count = compare(op, dtype, device, gradients)
+                assert count > 0, "no sample ran on the CPU"
+                calls += count
+            except Exception as error:
+                found[op.full_name] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return found, calls
+
+
+def test_operators_agree_but_for_those_that_the_manual_lists():
+    chosen = operators(torch.float32)
+    found, _ = disagreements(chosen, torch.float32)
+    section = MANUAL.read_text().partition("## Operators that differ")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"`([\w.]+)`", section))
+    assert {name: why for name, why in found.items() if name not in listed} == {}
+    assert len(chosen) > 600 and len(found) <= 0.05 * len(chosen)
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--gradients", action="store_true")
+    parser.add_argument("names", nargs="*")
+    options = parser.parse_args()
+    dtype = getattr(torch, options.dtype)
+    chosen = [op for op in operators(dtype) if not options.names or op.name in options.names]
+    found, calls = disagreements(chosen, dtype, options.gradients)
+    for name, why in found.items():
+        print(f"{name}: {why}")
+    print(f"{len(chosen) - len(found)} of {len(chosen)} operators agree, in {calls} calls")
+
+
+if __name__ == "__main__":
+    main()
