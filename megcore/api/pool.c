@@ -1,8 +1,8 @@
 /* The calls that take a pool's handle. */
-#include <megcore_graph.h>
-#include <megcore_pool.h>
+#include "megcore/api/pool.h"
 
-#include "megcore/api/call.h"
+#include <megcore_graph.h>
+
 #include "megcore/memory/region/backing.h"
 #include "megcore/queue/graph/capture.h"
 #include "megcore/queue/graph/memory.h"
@@ -92,8 +92,8 @@ megcoreStatus_t megcoreDestroyPool(megcorePool_t pool) {
   return mc_end(&call);
 }
 
-static megcoreStatus_t allocate_from(mc_queue* queue, megcorePool_t handle, size_t size,
-                                     void** address) {
+megcoreStatus_t mc_allocate_from(mc_queue* queue, megcorePool_t handle, size_t size,
+                                 void** address) {
   pool_handle* held = mc_table_acquire(&pools, handle);
   if (held == NULL) return pools.invalid;
   const megcoreStatus_t status = held->pool->device == queue->device
@@ -107,7 +107,7 @@ megcoreStatus_t megcoreMallocFromPool(megcoreComputingHandle_t computing, megcor
                                       void** address, size_t sizeInBytes) {
   mc_call call;
   if (mc_begin_computing(&call, __func__, computing, MC_ALLOCATES)) {
-    call.status = allocate_from(call.queue, pool, sizeInBytes, address);
+    call.status = mc_allocate_from(call.queue, pool, sizeInBytes, address);
   }
   return mc_end(&call);
 }

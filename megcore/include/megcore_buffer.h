@@ -8,6 +8,7 @@
 
 #include "megcore_cdefs.h"
 #include "megcore_kernel.h"
+#include "megcore_pool.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,6 +24,11 @@ enum { megcoreBufferPinned = 1 << 0 /* as from megcoreMallocHost: the host may u
 MEGCORE_API megcoreStatus_t megcoreCreateBuffer(megcoreBuffer_t* buffer,
                                                 megcoreComputingHandle_t computing,
                                                 size_t sizeInBytes, unsigned flags);
+
+/* Likewise, as from megcoreMallocFromPool. */
+MEGCORE_API megcoreStatus_t megcoreCreateBufferFromPool(megcoreBuffer_t* buffer,
+                                                        megcoreComputingHandle_t computing,
+                                                        megcorePool_t pool, size_t sizeInBytes);
 
 /* Wraps the caller's memory: the device's, pinned for it, or on the CPU any host memory. Work that
  * is already queued on it is unknown to the buffer until its use is declared.

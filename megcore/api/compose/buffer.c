@@ -1,6 +1,7 @@
 #include "megcore/api/compose/buffer.h"
 
 #include "megcore/api/compose/recorder.h"
+#include "megcore/api/pool.h"
 #include "megcore/queue/graph/memory.h"
 
 static void release_kept(void* storage) {
@@ -62,24 +63,32 @@ megcoreStatus_t mc_view_use(mc_view view, mc_queue* queue, megcoreComputingHandl
                          view.offset + view.size, access);
 }
 
+static megcoreStatus_t take_memory(mc_view view, mc_queue* queue, const megcorePool_t* pool,
+                                   void** address) {
+  if (view.storage->pinned)
+    return mc_memory_allocate(queue->device, MC_REGION_PINNED, view.size, address);
+  if (pool != NULL) return mc_allocate_from(queue, *pool, view.size, address);
+  return mc_queue_allocate(queue, mc_default_pool(queue->device), view.size, address);
+}
+
 static megcoreStatus_t allocate(mc_view view, mc_queue* queue, megcoreComputingHandle_t computing,
-                                bool pinned) {
+                                const megcorePool_t* pool) {
   void* address = NULL;
-  const megcoreStatus_t status =
-      pinned ? mc_memory_allocate(queue->device, MC_REGION_PINNED, view.size, &address)
-             : mc_queue_allocate(queue, mc_default_pool(queue->device), view.size, &address);
+  const megcoreStatus_t status = take_memory(view, queue, pool, &address);
   if (status != megcoreSuccess) return status;
   view.storage->address = address;
   view.storage->owned = address != NULL;
-  return pinned ? megcoreSuccess : mc_view_use(view, queue, computing, megcoreAccessWrite);
+  return view.storage->pinned ? megcoreSuccess
+                              : mc_view_use(view, queue, computing, megcoreAccessWrite);
 }
 
 static megcoreStatus_t create(mc_queue* queue, megcoreComputingHandle_t computing, size_t size,
-                              unsigned flags, megcoreBuffer_t* created) {
+                              unsigned flags, const megcorePool_t* pool, megcoreBuffer_t* created) {
   if (flags & ~(unsigned)megcoreBufferPinned) return mc_fail_flags(flags, "megcoreBufferPinned");
   const mc_view view = {.storage = mc_storage_create(queue->device), .size = size};
   if (view.storage == NULL) return megcoreErrorMemoryAllocation;
-  megcoreStatus_t status = allocate(view, queue, computing, flags & megcoreBufferPinned);
+  view.storage->pinned = flags & megcoreBufferPinned;
+  megcoreStatus_t status = allocate(view, queue, computing, pool);
   if (status == megcoreSuccess) status = mc_buffer_create(view, NULL, created);
   mc_storage_release(view.storage);
   return status;
@@ -90,7 +99,18 @@ megcoreStatus_t megcoreCreateBuffer(megcoreBuffer_t* buffer, megcoreComputingHan
   mc_call call;
   if (mc_begin_computing(&call, __func__, computing, MC_ALLOCATES) &&
       mc_require(&call, buffer, "buffer")) {
-    call.status = create(call.queue, computing, sizeInBytes, flags, buffer);
+    call.status = create(call.queue, computing, sizeInBytes, flags, NULL, buffer);
+  }
+  return mc_end(&call);
+}
+
+megcoreStatus_t megcoreCreateBufferFromPool(megcoreBuffer_t* buffer,
+                                            megcoreComputingHandle_t computing, megcorePool_t pool,
+                                            size_t sizeInBytes) {
+  mc_call call;
+  if (mc_begin_computing(&call, __func__, computing, MC_ALLOCATES) &&
+      mc_require(&call, buffer, "buffer")) {
+    call.status = create(call.queue, computing, sizeInBytes, 0, &pool, buffer);
   }
   return mc_end(&call);
 }

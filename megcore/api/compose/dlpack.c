@@ -100,7 +100,8 @@ static void locate(mc_dl_tensor* tensor, mc_view view, size_t first) {
   view.storage->device->has_native_writers = true;
   const mc_device* device = view.storage->device;
   mc_region* region = mc_regions_find(view.storage->address);
-  tensor->device_type = is_pinned(region) ? MC_DL_CPU : type_of_device(device);
+  tensor->device_type =
+      view.storage->pinned || is_pinned(region) ? MC_DL_CPU : type_of_device(device);
   tensor->device_id = tensor->device_type == MC_DL_CPU ? 0 : device->ordinal;
   if (view.size == 0) return;
   tensor->data = mc_view_address(view) + first;

@@ -7,7 +7,8 @@ typedef struct {
   _Atomic size_t references;
   mc_device* device; /* with a reference */
   char* address;
-  bool owned; /* allocated for it; otherwise `release` is told */
+  bool owned;  /* allocated for it; otherwise `release` is told */
+  bool pinned; /* as it was asked for, which an empty one has no address to tell */
   void (*release)(void* user);
   void* user;
   mc_uses uses;
