@@ -4,8 +4,12 @@ exports_files(["megcore/_library.py"])
 
 # pip builds the package without Bazel. These targets give the files warnings and clang-tidy.
 mc_c_library(
-    name = "capsules",
-    srcs = ["capsules.c"],
+    name = "glue",
+    srcs = [
+        "capsules.c",
+        "objects.c",
+        "python_abi.h",
+    ],
     tags = ["native-only"],
 )
 

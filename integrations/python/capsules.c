@@ -4,16 +4,9 @@
  * Python calls these with the GIL held. */
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define EXPORT __attribute__((visibility("default")))
-
-/* From Python's stable ABI, declared here so that the build needs no Python headers. */
-typedef struct PyObject PyObject;
-PyObject* PyCapsule_New(void* pointer, const char* name, void (*destructor)(PyObject*));
-int PyCapsule_IsValid(PyObject* capsule, const char* name);
-void* PyCapsule_GetPointer(PyObject* capsule, const char* name);
-int PyCapsule_SetName(PyObject* capsule, const char* name);
-PyObject* PyErr_NoMemory(void);
+#include "integrations/python/python_abi.h"
 
 /* DLTensor. */
 typedef struct {
@@ -46,7 +39,11 @@ static const char VERSIONED[] = "dltensor_versioned";
 static const char LEGACY[] = "dltensor";
 
 EXPORT void mc_tensor_delete(versioned* tensor);
-EXPORT const int32_t* mc_tensor_device(const versioned* tensor);
+/* Null for a major version whose layout is not known. */
+EXPORT const description* mc_tensor_describe(const versioned* tensor);
+/* The same memory in other dimensions. Takes the tensor, also if it fails. */
+EXPORT versioned* mc_tensor_reshape(versioned* tensor, int32_t rank, const int64_t* shape,
+                                    const int64_t* strides);
 /* Takes the tensor, also if it fails. */
 EXPORT PyObject* mc_capsule_wrap(versioned* tensor, int as_legacy);
 /* Takes the tensor out of a capsule of either kind. Null if it holds none. */
@@ -56,8 +53,32 @@ void mc_tensor_delete(versioned* tensor) {
   if (tensor->deleter != NULL) tensor->deleter(tensor);
 }
 
-const int32_t* mc_tensor_device(const versioned* tensor) {
-  return tensor->tensor.device;
+const description* mc_tensor_describe(const versioned* tensor) {
+  return tensor->version[0] == 1 ? &tensor->tensor : NULL;
+}
+
+static void delete_reshaped(versioned* wrapper) {
+  mc_tensor_delete(wrapper->manager);
+  free(wrapper);
+}
+
+versioned* mc_tensor_reshape(versioned* tensor, int32_t rank, const int64_t* shape,
+                             const int64_t* strides) {
+  const size_t bytes = (size_t)rank * sizeof *shape;
+  versioned* wrapper = malloc(sizeof *wrapper + 2 * bytes);
+  if (wrapper == NULL) {
+    mc_tensor_delete(tensor);
+    PyErr_NoMemory();
+    return NULL;
+  }
+  int64_t* dimensions = (int64_t*)(wrapper + 1);
+  *wrapper = *tensor;
+  wrapper->manager = tensor;
+  wrapper->deleter = delete_reshaped;
+  wrapper->tensor.rank = rank;
+  wrapper->tensor.shape = memcpy(dimensions, shape, bytes);
+  wrapper->tensor.strides = memcpy(dimensions + rank, strides, bytes);
+  return wrapper;
 }
 
 static void delete_legacy_wrapper(legacy* wrapper) {

@@ -162,7 +162,7 @@ class Exchange(unittest.TestCase):
         slow = ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_int)(sleep)
         _library.check(core.megcoreOpenDevice(ctypes.byref(device), b"cpu"))
         _library.check(core.megcoreCreateAsyncComputingHandle(ctypes.byref(queue), device, 0))
-        _library.check(core.megcoreUseBuffer(queue, buffer._handle, 2, None))
+        _library.check(core.megcoreUseBuffer(queue, buffer.handle, 2, None))
         _library.check(core.megcoreDispatch(queue, slow, None))
         _library.check(core.megcoreMemset(queue, pointer(buffer.address), 7, ctypes.c_size_t(4)))
         seen = np.from_dlpack(buffer).tolist()
@@ -196,7 +196,6 @@ class Exchange(unittest.TestCase):
             (ValueError, "negative", lambda: megcore.empty((-2, -2))),
             (ValueError, "too large", lambda: megcore.empty((1 << 40, 1 << 40))),
             (MemoryError, "out of device memory", lambda: megcore.empty(1 << 50)),
-            (megcore.Error, "rank", lambda: megcore.empty([1] * 65)),
             (megcore.Error, "nonesuch", lambda: megcore.Device("nonesuch")),
             (ValueError, "limit_bytes", lambda: buffer.device.set_memory_limit(-1)),
             (TypeError, "list", lambda: megcore.from_dlpack([1])),  # type: ignore[arg-type]

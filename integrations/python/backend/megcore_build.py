@@ -21,6 +21,7 @@ CORE_FOLDERS = ["hal", "megcore", "devices/atlas", "devices/cpu", "devices/cuda"
 INCLUDE_FOLDERS = ["hal/include", "megcore/include"]
 COMMAND_FOLDER = "tools/megcore"
 NOT_FOR_REPLAY = {"bench.c", "info.c", "main.c", "measure.c"}
+GLUE = ["capsules.c", "objects.c"]
 VERSION_SCRIPT = "tools/install/libmegcore.lds"
 
 # As in tools/bazel/defs.bzl and tools/install/BUILD.
@@ -41,7 +42,7 @@ def _metadata() -> bytes:
         "Metadata-Version: 2.1\n"
         "Name: megcore\n"
         f"Version: {_version()}\n"
-        "Summary: megcore's memory pools and buffers for PyTorch and NumPy\n"
+        "Summary: Devices, queues and buffers for any accelerator, with NumPy and PyTorch\n"
         "License: Apache-2.0\n"
         "Requires-Python: >=3.9\n"
     ).encode()
@@ -79,14 +80,14 @@ def _build_libraries(work: Path) -> list[Path]:
         _cc(*COMPILE, *COMPILE_ALSO.get(source, []), "-c", source, "-o", output)
         return output
 
-    capsules = work / "libmegcore_capsules.so"
-    _cc(*COMPILE, *LINK, ROOT / "integrations/python/capsules.c", "-o", capsules)
+    glue = work / "libmegcore_python.so"
+    _cc(*COMPILE, *LINK, *(ROOT / "integrations/python" / x for x in GLUE), "-o", glue)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_one, _find(CORE_FOLDERS, "*.c")))
     core = work / f"libmegcore.so.{_version().partition('.')[0]}"
     names = [f"-Wl,-soname,{core.name}", "-Xlinker", f"--version-script={ROOT / VERSION_SCRIPT}"]
     _cc(*LINK, *names, *objects, *LINK_CORE, "-o", core)
-    return [core, capsules, _build_replay(core)]
+    return [core, glue, _build_replay(core)]
 
 
 def _record(name: str, content: bytes) -> str:

@@ -1,22 +1,53 @@
-"""megcore's devices and buffers, for exchange with NumPy and PyTorch through DLPack.
+"""megcore's devices, buffers, queues and kernels. Arrays pass in and out through DLPack.
 
-The allocators for PyTorch are in `megcore.torch`.
+What is for PyTorch alone is in `megcore.torch`.
 """
 
-from ._buffer import Buffer, SupportsDLPack, empty, from_dlpack
-from ._device import Device, MemoryStats
-from ._library import Error, OutOfMemoryError, include_dir, library_path, version
+from ._buffer import Buffer, empty, from_dlpack
+from ._commands import CommandList, CommandListInfo, Recorder
+from ._device import Device, DeviceInfo, MemoryStats
+from ._diagnostics import checking, hazard_count, set_check_mode, tracing
+from ._dlpack import SupportsDLPack
+from ._dtype import DType
+from ._event import Event
+from ._launch import Range, reads, updates, writes
+from ._library import Error, HazardError, OutOfMemoryError, include_dir, library_path, version
+from ._module import Function, FunctionInfo, Module
+from ._pool import Pool
+from ._queue import Queue
+from ._sharing import ShareToken
 
 __all__ = [
     "Buffer",
+    "CommandList",
+    "CommandListInfo",
+    "DType",
     "Device",
+    "DeviceInfo",
     "Error",
+    "Event",
+    "Function",
+    "FunctionInfo",
+    "HazardError",
     "MemoryStats",
+    "Module",
     "OutOfMemoryError",
+    "Pool",
+    "Queue",
+    "Range",
+    "Recorder",
+    "ShareToken",
     "SupportsDLPack",
+    "checking",
     "empty",
     "from_dlpack",
+    "hazard_count",
     "include_dir",
     "library_path",
+    "reads",
+    "set_check_mode",
+    "tracing",
+    "updates",
     "version",
+    "writes",
 ]

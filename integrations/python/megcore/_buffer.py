@@ -1,183 +1,112 @@
-"""Buffers with a shape, and the Python side of DLPack."""
+"""Buffers with a shape."""
 
 from __future__ import annotations
 
-import ctypes
-import math
-import operator
+import sys
 from collections.abc import Sequence
-from ctypes import byref, c_int, c_int32, c_int64, c_size_t, c_ssize_t, c_uint8, c_void_p
-from typing import Any, NoReturn, Protocol
+from ctypes import byref, c_void_p
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._device import Device, own
-from ._library import PACKAGE, Error, Sized, check, core, size_t
+from . import _abi, _context, _dlpack, _host, _layout, _memory, _sharing, _waits
+from ._abi import megcoreAccessRead as READ
+from ._abi import megcoreAccessReadWrite as READ_WRITE
+from ._abi import megcoreAccessWrite as WRITE
+from ._context import Context
+from ._device import Device, OnDevice, context_of
+from ._dlpack import SupportsDLPack
+from ._dtype import DType
+from ._layout import IS_COPIED, PADDED, READ_ONLY
+from ._library import Error, check, core, failure, size_t, text
+from ._sharing import ShareToken
 
-_READ, _WRITE, _READ_WRITE = 1, 2, 3
-_PINNED = 1
-_MAX_COPY_RANK = 8
+if TYPE_CHECKING:
 
-_DL_VERSION = (1, 1)
-_DL_CPU, _DL_CUDA, _DL_CUDA_HOST, _DL_ROCM_HOST, _DL_CUDA_MANAGED = 1, 2, 3, 11, 13
-_DL_IS_COPIED = 2
-_LEGACY_STREAM, _NO_STREAM = 1, -1
+    class Exporter:
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
-# DLPack's type code, bits and lanes.
-_TYPES = {
-    f"{name}{bits}": (code, bits, 1)
-    for name, code, widths in [
-        ("int", 0, (8, 16, 32, 64)),
-        ("uint", 1, (8, 16, 32, 64)),
-        ("float", 2, (16, 32, 64)),
-        ("bfloat", 4, (16,)),
-        ("complex", 5, (32, 64, 128)),
-    ]
-    for bits in widths
-} | {"bool": (6, 8, 1), "float8_e4m3fn": (10, 8, 1), "float8_e5m2": (12, 8, 1)}
-_TYPE_NAMES = {value: name for name, value in _TYPES.items()}
-
-_capsules = ctypes.PyDLL(str(PACKAGE / "lib/libmegcore_capsules.so"))
-_capsules.mc_capsule_wrap.restype = ctypes.py_object
-_capsules.mc_capsule_take.restype = c_void_p
-_capsules.mc_tensor_device.restype = ctypes.POINTER(c_int32)
-
-_devices: dict[str, Device] = {}
+else:
+    Exporter = _host.Exporter
 
 
-class SupportsDLPack(Protocol):
-    def __dlpack__(self, /) -> Any: ...
-
-    def __dlpack_device__(self, /) -> tuple[int, int]: ...
-
-
-class _Layout(Sized):
-    _fields_ = [
-        ("typeCode", c_uint8),
-        ("typeBits", c_uint8),
-        ("typeLanes", ctypes.c_uint16),
-        ("rank", c_int32),
-        ("shape", ctypes.POINTER(c_int64)),
-        ("strides", ctypes.POINTER(c_int64)),
-        ("byteOffset", c_size_t),
-        ("flags", ctypes.c_uint64),
-    ]
-
-
-class _Info(Sized):
-    _fields_ = [("address", c_void_p), ("sizeInBytes", c_size_t), ("access", c_int)]
-
-
-class _Axis(ctypes.Structure):
-    _fields_ = [("size", c_size_t), ("dstStride", c_ssize_t), ("srcStride", c_ssize_t)]
-
-
-class _Copy(Sized):
-    _fields_ = [
-        ("dst", c_void_p),
-        ("src", c_void_p),
-        ("kind", c_int),
-        ("elementSize", c_size_t),
-        ("rank", c_size_t),
-        ("shape", c_size_t * _MAX_COPY_RANK),
-        ("dstStrides", c_ssize_t * _MAX_COPY_RANK),
-        ("srcStrides", c_ssize_t * _MAX_COPY_RANK),
-        ("axes", ctypes.POINTER(_Axis)),
-    ]
-
-
-def _device(device: Device | str) -> Device:
-    """A device that is given by name stays open, so that its pool outlasts each buffer."""
-    if isinstance(device, Device):
-        return device
-    if device not in _devices:
-        _devices.setdefault(device, Device(device))
-    return _devices[device]
-
-
-def _compact_layout(shape: int | Sequence[int], dtype: str) -> _Layout:
-    if dtype not in _TYPES:
-        raise ValueError(f"unknown dtype {dtype!r}; use one of the strings {', '.join(_TYPES)}")
-    sizes = [operator.index(x) for x in (shape if isinstance(shape, Sequence) else [shape])]
-    if not all(0 <= size < 1 << 63 for size in sizes):
-        raise ValueError(f"the shape {tuple(sizes)} has a size that is negative or too large")
-    code, bits, lanes = _TYPES[dtype]
-    array = (c_int64 * len(sizes))(*sizes)
-    return _Layout(typeCode=code, typeBits=bits, typeLanes=lanes, rank=len(sizes), shape=array)
-
-
-class Buffer:
+class Buffer(OnDevice, Exporter):
     """One reference to a megcore buffer, seen as a tensor. Make one with `empty` or `from_dlpack`.
 
-    `numpy.from_dlpack` and `torch.from_dlpack` share its memory and keep that alive.
+    `numpy.from_dlpack`, `torch.from_dlpack` and `memoryview` share its memory and keep that alive.
     """
 
-    def __init__(self, handle: c_void_p, device: Device, layout: _Layout) -> None:
-        own(self, core.megcoreDestroyBuffer, handle)
-        self._handle, self._layout = handle, layout
-        self._type = (layout.typeCode, layout.typeBits, layout.typeLanes)
-        tensor = self._export()  # which also checks the layout
-        # A producer's arrays may be its tensor's own, which an in-place operation changes.
-        layout.shape = (c_int64 * layout.rank)(*layout.shape[: layout.rank])
-        if layout.strides:
-            layout.strides = (c_int64 * layout.rank)(*layout.strides[: layout.rank])
-        self._location = tuple(_capsules.mc_tensor_device(tensor)[:2])
-        _capsules.mc_tensor_delete(tensor)
-        info = _Info()
-        check(core.megcoreGetBufferInfo(handle, byref(info)))
-
-        self.device = device
-        #: Of the element whose indices are all 0.
-        self.address: int = (info.address or 0) + layout.byteOffset
-        self.dtype: str = _TYPE_NAMES.get(self._type, f"dlpack{self._type}")
-        self.readonly: bool = info.access == _READ
-        self.shape: tuple[int, ...] = tuple(layout.shape[i] for i in range(layout.rank))
+    def __init__(self, tensor: _memory.Tensor, owns_last_byte: bool = False) -> None:
+        self._hold(tensor.reference, tensor.context)
+        info, layout = _memory.info(self.handle), tensor.layout
+        if info.access == READ:
+            layout = layout._replace(flags=layout.flags | READ_ONLY)
+        self._layout, self._on_host, self._owns_last_byte = layout, tensor.on_host, owns_last_byte
+        self._address: int = (info.address or 0) + layout.offset
+        self._view: object = None
+        self.dtype: DType = layout.dtype
+        self.readonly: bool = bool(layout.flags & READ_ONLY)
+        self.shape: tuple[int, ...] = layout.shape
         #: In elements.
-        self.strides: tuple[int, ...] = tuple(
-            layout.strides[i] if layout.strides else math.prod(self.shape[i + 1 :])
-            for i in range(layout.rank)
-        )
+        self.strides: tuple[int, ...] = layout.strides
 
     @classmethod
     def from_handle(
-        cls, handle: int, shape: int | Sequence[int], dtype: str, device: Device | str = "cpu"
+        cls, handle: int, shape: int | Sequence[int], dtype: Any, device: Device | str = "cpu"
     ) -> Buffer:
         """A new reference to a megcoreBuffer_t of `device` that C code has made."""
-        layout, owner, view = _compact_layout(shape, dtype), _device(device), c_void_p()
-        everything = c_size_t(0), c_size_t(-1)
-        check(core.megcoreCreateBufferView(byref(view), c_void_p(handle), *everything))
-        return cls(view, owner, layout)
+        layout, context = _layout.compact(shape, dtype), context_of(device)
+        kind = context.pointer_info(_memory.info(handle).address).kind
+        on_host = context.backend == "cpu" or kind == _abi.megcorePointerPinned
+        everything = _memory.reference(context, core.megcoreCreateBufferView, handle, 0, -1)
+        _memory.narrow(context, handle, layout, on_host)  # refuses a shape that is too large
+        return cls(_memory.Tensor(everything, context, layout, on_host))
 
     @property
-    def handle(self) -> int:
-        """The megcoreBuffer_t, valid as long as this object."""
-        return self._handle.value or 0
+    def address(self) -> int:
+        """Of the element whose indices are all 0."""
+        self._open()
+        return self._address
+
+    @property
+    def nbytes(self) -> int:
+        """Of the elements, without the gaps between them."""
+        return _layout.whole_bytes(self._layout.size * self._layout.element_bits)
 
     def __repr__(self) -> str:
-        return f"<megcore.Buffer {self.shape} of {self.dtype} on {self.device!r}>"
+        return self._describe(f"{self.shape} of {self.dtype}")
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a megcore.Buffer cannot be pickled or copied; use copy_from")
+        raise TypeError("a megcore.Buffer cannot be pickled or copied; use copy_from or share")
 
-    def copy_from(self, source: SupportsDLPack) -> None:
+    def __getitem__(self, index: Any) -> Buffer:
+        """Part of the buffer, by integers and slices. It shares the memory."""
+        layout = self._layout.select(index)
+        return Buffer(_memory.narrow(self._context, self.handle, layout, self._on_host))
+
+    def set_label(self, label: str) -> None:
+        """Names the whole allocation in the checker's reports and in traces."""
+        name = text(label, "the label")
+        if self.address:
+            check(core.megcoreSetMemoryLabel(self._context.handle, self.address, name))
+
+    def copy_from(self, source: Any) -> None:
         """Copies a tensor of the same shape and type, from any layout and device, and waits."""
-        theirs = source if isinstance(source, Buffer) else from_dlpack(source)
-        if (theirs.shape, theirs._type) != (self.shape, self._type):
-            raise ValueError(f"cannot copy {theirs!r} to {self!r}")
-        element, spare_bits = divmod(self._layout.typeBits * self._layout.typeLanes, 8)
-        if spare_bits:
-            raise ValueError("a copy takes elements of whole bytes")
-        copy = _Copy(dst=self.address, src=theirs.address, elementSize=element)
-        copy.rank = len(self.shape)
-        copy.axes = (_Axis * copy.rank)()
-        for i, size in enumerate(self.shape):
-            copy.axes[i] = _Axis(size, self.strides[i] * element, theirs.strides[i] * element)
-        queue = (theirs if self.device.backend == "cpu" else self).device._queue()
-        theirs._use(queue, _READ)
-        self._use(queue, _WRITE)
-        check(core.megcoreCopyStrided(queue, byref(copy)))
-        check(core.megcoreSynchronize(queue))
+        theirs = as_source(source)
+        context = (theirs if self._on_host and not theirs._on_host else self)._context
+        with context.spare_queue() as queue:
+            self._copy(theirs, queue, context)
+            self._finish(queue, WRITE)
+
+    def share(self, process: int | None = None) -> ShareToken:
+        """Waits for the buffer's work, and gives a token for another process of the same user.
+
+        The buffer must be `shareable`. With `process`, only the one with that id may open it.
+        """
+        self._use_on_host()
+        return _sharing.export(self._context, self.address, self._layout, process)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._location[0], self._location[1]
+        handle = self.handle
+        return _dlpack.HOST if self._on_host else _dlpack.location(handle, self._layout)
 
     def __dlpack__(
         self,
@@ -187,91 +116,168 @@ class Buffer:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Orders the consumer's CUDA stream, or else the caller, after the buffer's other uses.
+        """Orders the consumer's stream, or else the caller, after the buffer's other uses.
 
-        That stream must live as long as the buffer's `Device`.
+        That stream must live as long as the buffer's device is open.
         """
-        if dl_device is not None and tuple(dl_device) != self._location:
-            raise BufferError(f"{self!r} is not on DLPack device {dl_device}; use copy_from")
-        exported = self._duplicate() if copy else self
+        exported = self._for_consumer(dl_device, copy)
+        layout = exported._layout
+        if exported is not self:
+            layout = layout._replace(flags=layout.flags | IS_COPIED)
         as_legacy = max_version is None or max_version[0] < 1
-        if as_legacy and exported.readonly:
-            raise BufferError("a read-only buffer needs a consumer that speaks DLPack 1.0")
-        if stream != _NO_STREAM:
-            if self._location[0] == _DL_CUDA:
-                queue = self.device._queue(stream or _LEGACY_STREAM)
+        if as_legacy and layout.flags & (READ_ONLY | PADDED):
+            raise BufferError("a read-only or padded buffer needs a consumer of DLPack 1.x")
+        kind = exported.__dlpack_device__()[0]
+        queue = _dlpack.consumer_queue(exported._context, kind, _stream_or_none(stream))
+        if stream != _dlpack.NO_STREAM:
+            if queue is None:
+                exported._use_on_host()
             else:
-                queue = _device("cpu")._queue()
-            exported._use(queue, _READ if exported.readonly else _READ_WRITE)
-        return _capsules.mc_capsule_wrap(exported._export(), as_legacy)
+                exported._use(queue, exported._full_access())
+        return _dlpack.capsule(exported.handle, layout, as_legacy)
 
-    def _duplicate(self) -> Buffer:
-        if self.dtype not in _TYPES:
-            raise BufferError(f"cannot copy elements of type {self.dtype}")
-        pinned = self._location[0] == _DL_CPU and self.device.backend != "cpu"
-        result = empty(self.shape, self.dtype, self.device, pinned=pinned)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """NumPy hides why the buffer protocol has failed, and then comes here."""
+        return sys.modules["numpy"].asarray(memoryview(self), dtype).copy()
+
+    def _fill_view(self, view: int, request: int) -> Buffer:
+        """The buffer protocol. The result holds the memory, even if this object is closed."""
+        if not self._on_host:
+            raise BufferError(
+                f"{self!r} is not host memory; copy it, as with numpy.from_dlpack(x, device='cpu')"
+            )
+        holder = self[...]
+        holder._view = _host.fill_view(view, request, self.address, self._layout)
+        self._use_on_host()
+        return holder
+
+    def _for_consumer(self, dl_device: tuple[int, int] | None, copy: bool | None) -> Buffer:
+        # Asking for our own location is an export, after which the checker sees less.
+        is_here = dl_device is None or (
+            self._on_host
+            if tuple(dl_device) == _dlpack.HOST
+            else tuple(dl_device) == self.__dlpack_device__()
+        )
+        if dl_device is None or is_here:
+            return self._duplicate(self._context, self._on_host) if copy else self
+        refusal = f"{self!r} is not on DLPack device {tuple(map(int, dl_device))}"
+        if copy is False:
+            raise BufferError(f"{refusal}, and copy=False forbids a copy")
+        if dl_device[0] not in (_dlpack.CPU, _dlpack.CUDA):
+            raise BufferError(f"{refusal}, and can be copied only to the host or to CUDA")
+        try:
+            target = _dlpack.context_at(*dl_device)
+        except Error as error:
+            raise BufferError(f"{refusal}, which cannot be opened: {error}") from None
+        return self._duplicate(target, False)
+
+    def _duplicate(self, context: Context, on_host: bool) -> Buffer:
+        layout = _layout.compact(self.shape, self.dtype, self._layout.flags & PADDED)
+        pinned = on_host and context.backend != "cpu"
+        result = Buffer(_memory.allocate(context, context.queue(), layout, pinned), True)
         result.copy_from(self)
-        result._layout.flags = _DL_IS_COPIED
         return result
 
-    def _use(self, queue: c_void_p, access: int) -> None:
-        check(core.megcoreUseBuffer(queue, self._handle, access, None))
+    def _full_access(self) -> int:
+        return READ if self.readonly else READ_WRITE
 
-    def _export(self) -> c_void_p:
-        tensor = c_void_p()
-        check(core.megcoreExportDLPack(byref(tensor), self._handle, byref(self._layout)))
+    def _use(self, queue: int, access: int) -> None:
+        if self.readonly and access != READ:
+            raise failure(_abi.megcoreErrorInvalidArgument, f"{self!r} is read-only")
+        check(core.megcoreUseBuffer(queue, self.handle, access, None))
+
+    def _use_on_host(self) -> None:
+        # The host's own queue would wait where Ctrl-C cannot reach, and keep a failure for ever.
+        with _context.named("cpu").spare_queue() as queue:
+            self._use(queue, self._full_access())
+            self._finish(queue, self._full_access())
+
+    def _finish(self, spare_queue: int, access: int) -> None:
+        """Waits, and passes the use to the host, lest a later failure of that queue spoil it."""
+        _waits.wait(_waits.record(spare_queue))
+        self._use(_context.named("cpu").queue(), access)
+
+    def _is_pageable_for(self, context: Context) -> bool:
+        if not self._on_host:
+            return False
+        info = context.pointer_info(self.address)
+        return bool(info.isForeign) or f"{info.backend.decode()}:{info.ordinal}" != context.name
+
+    def _copy(self, source: Buffer, queue: int, context: Context | None) -> None:
+        """Queues the copy. `context` is the queue's, or None for a recorder, which cannot wait."""
+        if (source.shape, source.dtype) != (self.shape, self.dtype):
+            raise ValueError(f"cannot copy {source!r} to {self!r}")
+        copy = _abi.StridedCopy(dst=self.address, src=source.address)
+        if self._layout.size == 0:
+            return
+        copy.elementSize, axes = _layout.copy_axes(
+            self._layout, source._layout, self._owns_last_byte
+        )
+        copy.rank = len(axes)
+        copy.axes = (_abi.CopyAxis * len(axes))(*(_abi.CopyAxis(*axis) for axis in axes))
+        source._use(queue, READ)
+        self._use(queue, WRITE)
+        if context and (self._is_pageable_for(context) or source._is_pageable_for(context)):
+            # The copy would wait for earlier work where Ctrl-C cannot reach.
+            _waits.wait(_waits.record(queue))
+        check(core.megcoreCopyStrided(queue, byref(copy)))
+
+
+def _stream_or_none(stream: int | None) -> int | None:
+    return None if stream == _dlpack.NO_STREAM else stream
+
+
+def as_buffer(tensor: Any) -> Buffer:
+    """Shares the memory of whatever has DLPack or the buffer protocol."""
+    if isinstance(tensor, Buffer):
         return tensor
+    return Buffer(
+        _dlpack.take(tensor, None) if hasattr(tensor, "__dlpack__") else _host.take(tensor)
+    )
+
+
+def as_source(tensor: Any) -> Buffer:
+    """Likewise for a tensor that is only read, so that a copy of it will do."""
+    return as_buffer(tensor.resolve_conj().resolve_neg() if _dlpack.is_lazy(tensor) else tensor)
 
 
 def empty(
     shape: int | Sequence[int],
-    dtype: str = "float32",
+    dtype: Any = "float32",
     device: Device | str = "cpu",
     *,
     pinned: bool = False,
+    shareable: bool = False,
 ) -> Buffer:
-    """Uninitialised memory from the device's pool, or host memory that is pinned for it."""
-    layout, owner, handle = _compact_layout(shape, dtype), _device(device), c_void_p()
-    size = size_t(math.prod(layout.shape[: layout.rank]) * layout.typeBits // 8, "the size")
-    check(core.megcoreCreateBuffer(byref(handle), owner._queue(), size, _PINNED if pinned else 0))
-    return Buffer(handle, owner, layout)
+    """Uninitialised memory from the device's pool.
+
+    `pinned` gives host memory that the device copies without blocking, and `shareable` gives device
+    memory that `Buffer.share` takes.
+    """
+    layout, context = _layout.compact(shape, dtype), context_of(device)
+    if not shareable:
+        return Buffer(_memory.allocate(context, context.queue(), layout, pinned), True)
+    if pinned:
+        raise ValueError("memory cannot be both pinned and shareable")
+    address, size = c_void_p(), size_t(layout.span()[1], "the size")
+    options = _abi.MemoryOptions(flags=_abi.megcoreMemoryShareable)
+    check(core.megcoreMallocWithOptions(context.handle, byref(address), size, byref(options)))
+    return Buffer(_memory.adopt_allocation(context, address, size.value, layout), True)
 
 
-def _device_of(source: SupportsDLPack) -> Device:
-    kind, ordinal = source.__dlpack_device__()
-    if isinstance(source, Buffer):
-        return source.device
-    if kind in (_DL_CPU, _DL_CUDA_HOST, _DL_ROCM_HOST):
-        return _device("cpu")
-    if kind in (_DL_CUDA, _DL_CUDA_MANAGED):
-        return _device(f"cuda:{ordinal}")
-    raise BufferError(f"DLPack device type {int(kind)} does not name a backend; pass `device`")
+def from_dlpack(
+    source: SupportsDLPack, device: Device | str | None = None, *, copy: bool | None = None
+) -> Buffer:
+    """Shares the memory of a NumPy array, a PyTorch tensor or the like, and keeps it alive.
 
-
-def from_dlpack(source: SupportsDLPack, device: Device | str | None = None) -> Buffer:
-    """Shares the memory of a NumPy array, a PyTorch tensor or the like, and keeps it alive."""
+    With `copy=True` the result is a compact copy, and `device` need not be where the source is.
+    """
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"{type(source).__name__} does not support DLPack")
-    owner = _device_of(source) if device is None else _device(device)
-    # The producer orders the stream that we name after its own work.
-    is_on_cuda = source.__dlpack_device__()[0] == _DL_CUDA and owner.backend == "cuda"
-    options = {"stream": _LEGACY_STREAM} if is_on_cuda else {}
-    produce: Any = source.__dlpack__
-    try:
-        capsule = produce(max_version=_DL_VERSION, **options)
-    except TypeError:
-        capsule = produce(**options)
-    tensor = c_void_p(_capsules.mc_capsule_take(ctypes.py_object(capsule)))
-    if not tensor:
-        raise BufferError(f"{type(source).__name__}.__dlpack__ gave no unused DLPack capsule")
-    handle, layout = c_void_p(), _Layout()
-    try:
-        check(core.megcoreImportDLPack(byref(handle), owner._handle, tensor, byref(layout)))
-    except Error:
-        _capsules.mc_tensor_delete(tensor)
-        raise
-    layout.flags &= ~_DL_IS_COPIED
-    buffer = Buffer(handle, owner, layout)
-    if is_on_cuda:
-        buffer._use(owner._queue(_LEGACY_STREAM), _READ if buffer.readonly else _READ_WRITE)
-    return buffer
+    chosen = None if device is None else context_of(device)
+    if copy:
+        theirs = as_source(source)
+        return theirs._duplicate(chosen or theirs._context, theirs._on_host and not chosen)
+    if isinstance(source, Buffer) and (chosen or source._context).name == source._device_name:
+        return source[...]
+    return Buffer(_dlpack.take(source, chosen))

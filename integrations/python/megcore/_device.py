@@ -1,13 +1,20 @@
-"""Devices and their memory statistics."""
+"""Devices, what they tell of themselves, and their memory statistics."""
 
 from __future__ import annotations
 
-import ctypes
+import itertools
+import os
 import weakref
-from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from typing import Any, Callable, NamedTuple
+from ctypes import POINTER, Array, byref, c_char_p, c_int
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._library import Sized, check, core, size_t
+from . import _abi, _context, _waits
+from ._context import Context
+from ._library import check, core, size_t, values_of
+from ._resource import Resource
+
+if TYPE_CHECKING:
+    from ._module import Module
 
 
 class MemoryStats(NamedTuple):
@@ -29,82 +36,133 @@ class MemoryStats(NamedTuple):
     peak_pinned_reserved_bytes: int
 
 
-class _Stats(Sized):
-    _fields_ = [(x, c_size_t if x.endswith("bytes") else c_uint64) for x in MemoryStats._fields]
+class DeviceInfo(NamedTuple):
+    """The fields of megcoreDeviceInfo_t. What the runtime does not tell is 0 or ""."""
+
+    backend: str
+    ordinal: int
+    name: str
+    bus_id: str
+    cores: int
+    cache_bytes: int
+    free_bytes: int
+    total_bytes: int
+    max_allocation_bytes: int
+    alignment: int
+    architecture: str
 
 
-class _Info(Sized):
-    _fields_ = [
-        ("backend", ctypes.c_char * 32),
-        ("ordinal", c_int),
-        ("name", ctypes.c_char * 128),
-        ("busId", ctypes.c_char * 32),
-        ("sizes", c_size_t * 6),
-    ]
+# So that an object gives back the very `Device` that it was made with.
+_devices: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
 
 
-def own(owner: object, destroy: Callable[[c_void_p], int], handle: c_void_p) -> None:
-    """Destroys the handle with its owner, but not at exit, when other threads may still use it."""
-    finalizer: Any = weakref.finalize(owner, destroy, handle)
-    finalizer.atexit = False
-
-
-class Device:
+class Device(Resource):
     """A device such as "cuda:1" or "sim:0,memory=64MiB". None means $MEGCORE_DEVICE, or "cpu".
 
     All that open one device, in Python or in C, share its pool, limit and statistics. Those last as
-    long as anyone has it open.
+    long as anyone has it open. Two objects for one device are equal, whatever their options.
     """
 
     def __init__(self, spec: str | None = None) -> None:
-        if spec is not None and "\0" in spec:
-            raise ValueError("the device's name contains a null character")
-        self._handle = c_void_p()
-        check(core.megcoreOpenDevice(byref(self._handle), None if spec is None else spec.encode()))
-        own(self, core.megcoreDestroyDeviceHandle, self._handle)
-        info = _Info()
-        check(core.megcoreGetDeviceInfo(self._handle, byref(info)))
-        self.backend: str = info.backend.decode(errors="replace")
-        self.ordinal: int = info.ordinal
-        self._queues: dict[int | None, c_void_p] = {}
+        self._bind(Context(spec))
+
+    def _bind(self, context: Context) -> None:
+        self._hold(context.held, context)
+        self.backend, self.ordinal = context.backend, context.ordinal
+        #: Opens the device again, with the options that this object was given.
+        self.spec = context.spec
+        _devices[context.handle] = self
 
     def __repr__(self) -> str:
-        return f"megcore.Device('{self.backend}:{self.ordinal}')"
+        return self._describe(repr(self.spec)) if self.closed else f"megcore.Device({self.spec!r})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Device):
+            return NotImplemented
+        return (self.backend, self.ordinal) == (other.backend, other.ordinal)
+
+    def __hash__(self) -> int:
+        return hash((self.backend, self.ordinal))
 
     def __reduce__(self) -> tuple[type[Device], tuple[str]]:
-        return Device, (f"{self.backend}:{self.ordinal}",)
+        return Device, (self.spec,)
 
     @property
-    def handle(self) -> int:
-        """The megcoreDeviceHandle_t, valid as long as this object."""
-        return self._handle.value or 0
+    def info(self) -> DeviceInfo:
+        return DeviceInfo(*values_of(self._context.info()))
+
+    @property
+    def features(self) -> dict[str, str]:
+        """Whether each feature, such as "sharing", is "native", "emulated" or "absent"."""
+        result: dict[str, str] = {}
+        support = c_int()
+        while name := core.megcoreGetFeatureName(len(result)):
+            check(core.megcoreGetFeatureSupport(self.handle, len(result), byref(support)))
+            result[name.decode()] = _abi.megcoreSupport(support.value).name.lower()
+        return result
+
+    @property
+    def code_formats(self) -> tuple[str, ...]:
+        """What `load_module` takes, the best first."""
+        formats = POINTER(c_char_p)()
+        check(core.megcoreGetCodeFormats(self.handle, byref(formats)))
+        names = itertools.takewhile(bool, (formats[i] for i in itertools.count()))
+        return tuple(name.decode() for name in names)
+
+    def load_module(
+        self,
+        format: str,
+        data: str | bytes | Array[Any] | None = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        options: str | None = None,
+    ) -> Module:
+        """Loads device code from `data` or from `path`. `options` are for the vendor's compiler."""
+        from ._module import Module
+
+        return Module(self._context, format, data, path, options)
+
+    def synchronize(self) -> None:
+        """Waits for each open `Queue` that was made on the device, and raises its failure."""
+        for end in _context.ends_of_user_queues(self._context.name):
+            _waits.wait(end)
 
     def memory_stats(self) -> MemoryStats:
-        stats = _Stats()
-        check(core.megcoreGetMemoryStats(self._handle, byref(stats)))
-        return MemoryStats(*(getattr(stats, name) for name in MemoryStats._fields))
+        stats = _abi.MemoryStats()
+        check(core.megcoreGetMemoryStats(self.handle, byref(stats)))
+        return MemoryStats(*values_of(stats))
 
     def reset_memory_peaks(self) -> None:
-        check(core.megcoreResetMemoryPeaks(self._handle))
+        check(core.megcoreResetMemoryPeaks(self.handle))
 
     def set_memory_limit(self, limit_bytes: int) -> None:
         """Bounds the memory that megcore holds on the device. 0 lifts the limit."""
-        check(core.megcoreSetMemoryLimit(self._handle, size_t(limit_bytes, "limit_bytes")))
+        check(core.megcoreSetMemoryLimit(self.handle, size_t(limit_bytes, "limit_bytes")))
 
     def trim_memory(self, keep_bytes: int = 0) -> None:
         """Gives unused memory back until at most `keep_bytes` are reserved."""
-        check(core.megcoreTrimMemory(self._handle, size_t(keep_bytes, "keep_bytes")))
+        check(core.megcoreTrimMemory(self.handle, size_t(keep_bytes, "keep_bytes")))
 
-    def _queue(self, stream: int | None = None) -> c_void_p:
-        """The device's own computing handle, or one that wraps a vendor's stream."""
-        if stream not in self._queues:
-            made = c_void_p()
-            if stream is None:
-                check(core.megcoreCreateComputingHandle(byref(made), self._handle, 0))
-            else:
-                native = (c_void_p * 2)(None, stream)
-                wrap = core.megcoreCreateComputingHandleWithNativeQueue
-                check(wrap(byref(made), self._handle, 0, native))
-            own(self, core.megcoreDestroyComputingHandle, made)
-            self._queues.setdefault(stream, made)
-        return self._queues[stream]
+
+def context_of(device: Device | str) -> Context:
+    if isinstance(device, Device):
+        return device._context
+    if not isinstance(device, str):
+        raise TypeError(f"expected a megcore.Device or its name, not {type(device).__name__}")
+    return _context.named(device)
+
+
+class OnDevice(Resource):
+    """An object that was made on a device."""
+
+    @property
+    def device(self) -> Device:
+        context = self._context
+        device = _devices.get(context.handle)
+        if device is None or device.closed:
+            device = Device.__new__(Device)
+            device._bind(context)
+        return device
+
+    def _describe(self, details: str) -> str:
+        return super()._describe(f"{details} on {self._device_name}".lstrip())

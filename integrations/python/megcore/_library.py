@@ -6,12 +6,14 @@ import ctypes
 import operator
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from . import _abi
 
 PACKAGE = Path(__file__).resolve().parent
 _SONAME = "libmegcore.so.0"
-_OUT_OF_MEMORY = 1
 _RTLD_DI_LINKMAP = 2
+_T = TypeVar("_T")
 
 
 class Error(RuntimeError):
@@ -22,6 +24,10 @@ class Error(RuntimeError):
 
 class OutOfMemoryError(Error, MemoryError):
     """The device, or the limit set on it, has no room."""
+
+
+class HazardError(Error):
+    """The checker has refused the call. The message is its report."""
 
 
 def _load() -> ctypes.CDLL:
@@ -40,29 +46,58 @@ def _load() -> ctypes.CDLL:
 
 
 core = _load()
-if not hasattr(core, "megcoreGetVersion"):
-    raise ImportError(f"{core._name} is not megcore's library; check MEGCORE_LIBRARY")
-core.megcoreGetVersion.restype = ctypes.c_char_p
-core.megcoreGetErrorName.restype = ctypes.c_char_p
-core.megcoreGetLastError.restype = ctypes.c_char_p
+for _name, _parameters in _abi.PARAMETERS.items():
+    if not hasattr(core, _name):
+        raise ImportError(
+            f"{core._name} lacks {_name}, so it is older than this package or is not megcore's "
+            "library; check MEGCORE_LIBRARY"
+        )
+    getattr(core, _name).argtypes = _parameters
+    getattr(core, _name).restype = _abi.RESULTS.get(_name, ctypes.c_int)
+
+#: capsules.c and objects.c, whose functions need the GIL.
+glue = ctypes.PyDLL(str(PACKAGE / "lib/libmegcore_python.so"))
+
+_ERRORS = {
+    _abi.megcoreErrorMemoryAllocation: OutOfMemoryError,
+    _abi.megcoreErrorHazard: HazardError,
+}
 
 
-class Sized(ctypes.Structure):
-    """A struct that starts with its size. Subclasses list the fields after that."""
-
-    _fields_ = [("structSize", ctypes.c_size_t)]
-
-    def __init__(self, **fields: Any) -> None:
-        super().__init__(structSize=ctypes.sizeof(type(self)), **fields)
+def failure(status: int, message: str) -> Error:
+    error = _ERRORS.get(status, Error)(message)
+    error.status = core.megcoreGetErrorName(status).decode()
+    return error
 
 
 def check(status: int) -> None:
-    if status == 0:
-        return
-    kind = OutOfMemoryError if status == _OUT_OF_MEMORY else Error
-    error = kind(core.megcoreGetLastError().decode(errors="replace"))
-    error.status = core.megcoreGetErrorName(status).decode()
-    raise error
+    if status != 0:
+        raise failure(status, core.megcoreGetLastError().decode(errors="replace"))
+
+
+def expect(value: object, kind: type[_T]) -> _T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected a megcore.{kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def text(value: str | os.PathLike[str], what: str) -> bytes:
+    """C would silently stop at a null character."""
+    result = os.fsencode(value)
+    if b"\0" in result:
+        raise ValueError(f"{what} contains a null character")
+    return result
+
+
+def values_of(struct: ctypes.Structure) -> list[Any]:
+    """The fields that follow the struct's size, as plain values."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return tuple(value) if isinstance(value, ctypes.Array) else value
+
+    return [plain(getattr(struct, field[0])) for field in struct._fields_]
 
 
 def size_t(value: int, what: str) -> ctypes.c_size_t:

@@ -1,0 +1,72 @@
+"""References to C buffers: new ones, parts of one, and memory that a Python object owns."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_void_p
+from typing import Any, NamedTuple
+
+from . import _abi
+from ._context import Context
+from ._handle import Handle, create
+from ._layout import Layout
+from ._library import check, core, glue, size_t
+
+
+class Tensor(NamedTuple):
+    """What a `Buffer` is made of."""
+
+    reference: Handle
+    context: Context
+    layout: Layout
+    on_host: bool
+
+
+def reference(context: Context, call: Any, *arguments: Any) -> Handle:
+    return create(call, *arguments, destroy=core.megcoreDestroyBuffer, parent=context.held)
+
+
+def allocate(
+    context: Context, queue: int, layout: Layout, pinned: bool = False, pool: int | None = None
+) -> Tensor:
+    size = size_t(layout.span()[1], "the size")
+    if pool is None:
+        flags = _abi.megcoreBufferPinned if pinned else 0
+        made = reference(context, core.megcoreCreateBuffer, queue, size, flags)
+    else:
+        made = reference(context, core.megcoreCreateBufferFromPool, queue, pool, size)
+    return Tensor(made, context, layout, pinned or context.backend == "cpu")
+
+
+def narrow(context: Context, buffer: int, layout: Layout, on_host: bool) -> Tensor:
+    """A reference to only what the layout spans, so that it conflicts with no other part."""
+    start, length = layout.span()
+    size = size_t(length, "the size")
+    made = reference(context, core.megcoreCreateBufferView, buffer, start, size)
+    return Tensor(
+        made, context, layout._replace(offset=layout.offset - start if length else 0), on_host
+    )
+
+
+def adopt(context: Context, address: int, size: int, owner: object) -> Handle:
+    """Keeps `owner` alive until the last reference has gone and the last use has finished."""
+    release = glue.mc_object_release
+    made = reference(
+        context, core.megcoreAdoptBuffer, context.handle, address, size, release, id(owner)
+    )
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+    return made
+
+
+def adopt_allocation(context: Context, address: c_void_p, size: int, layout: Layout) -> Tensor:
+    """Takes an address that megcoreFree releases."""
+    device = context.handle
+    owner = Handle(address.value or 0, lambda x: core.megcoreFree(device, x), context.held)
+    whole = adopt(context, owner.value, size, owner)
+    return narrow(context, whole.value, layout, context.backend == "cpu")
+
+
+def info(buffer: int) -> _abi.BufferInfo:
+    result = _abi.BufferInfo()
+    check(core.megcoreGetBufferInfo(buffer, byref(result)))
+    return result
