@@ -15,16 +15,17 @@ std::mutex countsLock;
 FallbackCounts& counts = *new FallbackCounts;
 
 void requirePlain(const c10::OperatorHandle& op, const at::Tensor& tensor) {
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
-      op.operator_name(), " has a sparse, nested or quantized tensor, which a megcore device ",
-      "cannot hold; run it on the CPU");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == c10::kStrided && !tensor.is_quantized(),
+                              op.operator_name(),
+                              " has a sparse or quantized tensor, which a megcore device ",
+                              "cannot hold; run it on the CPU");
 }
 
 // Scalars, indices and lengths may be on the CPU, as some operators let them be on CUDA.
 bool mayStayOnHost(const at::Tensor& tensor) {
-  return tensor.is_cpu() && (tensor.dim() == 0 || tensor.numel() == 0 ||
-                             c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true));
+  return tensor.is_cpu() && !tensor.is_nested() &&
+         (tensor.dim() == 0 || tensor.numel() == 0 ||
+          c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true));
 }
 
 // That of the first tensor on a device, or else the one that is asked for, or else a generator's.
@@ -121,9 +122,10 @@ class Call {
   std::vector<at::Tensor> written_;
 };
 
+template <c10::DispatchKey hostKey = c10::DispatchKey::CPU>
 void fallBack(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU),
-                              op.operator_name(), " has no kernel for megcore or for the CPU");
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(hostKey), op.operator_name(),
+                              " has no kernel for megcore or for the CPU");
   const std::vector<c10::Argument>& arguments = op.schema().arguments();
   const size_t first = stack->size() - arguments.size();
   Call call(op, torch::jit::last(stack, arguments.size()));
@@ -131,7 +133,7 @@ void fallBack(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   {
     // The program may have autocast on for its own work on the CPU.
     const c10::impl::ExcludeDispatchKeyGuard guard(c10::DispatchKey::AutocastCPU);
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+    op.redispatchBoxed(c10::DispatchKeySet(hostKey), stack);
   }
   call.writeBack();
   const std::vector<c10::Argument>& results = op.schema().returns();
@@ -140,7 +142,7 @@ void fallBack(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<fallBack>());
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<fallBack<>>());
 }
 
 // PyTorch has kernels of these for any device, so they would not reach the fallback. Those of
@@ -148,7 +150,16 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   for (const char* name : {"convolution", "_convolution", "convolution_backward",
                            "native_layer_norm", "native_group_norm", "addr", "addr.out"}) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<fallBack>());
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<fallBack<>>());
+  }
+}
+
+// nn.TransformerEncoder runs these on a nested tensor when it evaluates a padded batch.
+TORCH_LIBRARY_IMPL(aten, NestedTensorPrivateUse1, library) {
+  for (const char* name : {"_transformer_encoder_layer_fwd", "to_padded_tensor"}) {
+    library.impl(
+        name,
+        torch::CppFunction::makeFromBoxedFunction<fallBack<c10::DispatchKey::NestedTensorCPU>>());
   }
 }
 

@@ -1,5 +1,6 @@
 #include "mirror.h"
 
+#include <ATen/NestedTensorImpl.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <algorithm>
@@ -31,6 +32,16 @@ at::Tensor viewLike(const at::Tensor& model, c10::Storage storage, size_t offset
   return view;
 }
 
+at::Tensor bufferOf(const at::Tensor& nested) {
+  return at::native::get_nested_tensor_impl(nested)->get_unsafe_storage_as_tensor();
+}
+
+at::Tensor nestedLike(const at::Tensor& model, const at::Tensor& buffer) {
+  const at::native::NestedTensorImpl* impl = at::native::get_nested_tensor_impl(model);
+  return at::detail::make_tensor<at::native::NestedTensorImpl>(
+      buffer, impl->get_nested_sizes(), impl->get_nested_strides(), impl->get_storage_offsets());
+}
+
 }  // namespace
 
 Mirror::Span* Mirror::spanOf(const at::Tensor& tensor) {
@@ -41,6 +52,7 @@ Mirror::Span* Mirror::spanOf(const at::Tensor& tensor) {
 }
 
 void Mirror::add(const at::Tensor& tensor) {
+  if (tensor.is_nested()) return add(bufferOf(tensor));
   const size_t begin = offsetBytes(tensor) / kAlignment * kAlignment;
   const size_t end = offsetBytes(tensor) + spanBytes(tensor);
   if (Span* span = spanOf(tensor)) {
@@ -67,6 +79,7 @@ Mirror::Pair& Mirror::pairOf(const at::Tensor& tensor) {
 }
 
 at::Tensor Mirror::twin(const at::Tensor& tensor, bool isRead) {
+  if (tensor.is_nested()) return nestedLike(tensor, twin(bufferOf(tensor), isRead));
   Pair& pair = pairOf(tensor);
   TransferOptions options;
   options.onlyCarries = true;
@@ -95,6 +108,7 @@ void Mirror::writeBack(const at::Tensor& tensor) {
 }
 
 at::Tensor Mirror::toDevice(const at::Tensor& result, c10::Device device) const {
+  if (result.is_nested()) return nestedLike(result, toDevice(bufferOf(result), device));
   for (const Pair& pair : pairs_) {
     if (pair.twin.is_same(result)) return pair.tensor;
   }

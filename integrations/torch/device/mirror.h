@@ -19,6 +19,7 @@ class Mirror {
   at::Tensor twin(const at::Tensor& tensor, bool isRead);
 
   // Gives the tensor the elements of its twin, and the sizes if the kernel has changed them.
+  // It is not a nested one.
   void writeBack(const at::Tensor& tensor);
 
   // For what the kernel returned: a twin's tensor, a view of one, or else a new tensor on `device`.

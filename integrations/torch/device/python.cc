@@ -60,6 +60,11 @@ void reportFailure(c10::Device device) {
   stream.reportFailure(stream.handle());
 }
 
+// Makes a scalar tensor stand for a plain number, whose type does not decide that of a result.
+void markAsNumber(const at::Tensor& tensor) {
+  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
+}
+
 c10::Dict<std::string, int64_t> fallbacks(bool resets) {
   c10::Dict<std::string, int64_t> byName;
   for (const auto& [name, count] : fallbackCounts(resets)) byName.insert(toString(name), count);
@@ -71,6 +76,7 @@ TORCH_LIBRARY(_megcore, library) {
   library.def("default_generator", defaultGenerator);
   library.def("queue_for", queueFor);
   library.def("report_failure", reportFailure);
+  library.def("mark_as_number", markAsNumber);
   library.def("fallbacks", fallbacks);
 }
 

@@ -66,4 +66,6 @@ def test_a_program_from_its_first_line_to_its_exit_has_no_report():
         # This one is never destroyed, and its work is still queued.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(torch.ones(99, device="megcore")))
     """)
-    assert "megcore" not in log
+    # The CPU's allocator has to serve to the very end, so it keeps its two handles.
+    lines = [line for line in log.splitlines() if "megcoreTorchUseCpuAllocator" not in line]
+    assert not [line for line in lines if "megcore" in line]

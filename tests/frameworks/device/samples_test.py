@@ -61,6 +61,7 @@ def outcome(op, variant, sample, device):
     results = tree_leaves(variant(inputs, *arguments, **named))
     given = tree_leaves((inputs, arguments, named))
     tensors = [x for x in given if isinstance(x, torch.Tensor)]
+    assert device == "cpu" or any(x.is_megcore for x in results + tensors if torch.is_tensor(x))
     if "empty" in op.name or op.name in ("resize_", "resize_as_"):
         return [(x.shape, x.stride()) for x in results]  # Their elements are not defined.
     flowing = [x for x in results if getattr(x, "requires_grad", False)]
@@ -84,15 +85,9 @@ def compare(op, dtype, device, gradients):
             except Exception:
                 continue  # Such as an in-place form whose result would not fit.
             got = outcome(op, variant, sample, device)
-            assert_close(got, expected, equal_nan=True, **tolerance(dtype, expected))
+            assert_close(got, expected, equal_nan=True, check_stride=True)
             count += 1
     return count
-
-
-def tolerance(dtype, expected):
-    """PyTorch's own for the type, and a wider absolute one for sums that cancel."""
-    floats = [x for x in expected if isinstance(x, torch.Tensor) and x.dtype == torch.float32]
-    return {"rtol": 1e-4, "atol": 1e-4} if floats else {}
 
 
 def disagreements(chosen, dtype, gradients=False):

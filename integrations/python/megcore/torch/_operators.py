@@ -39,6 +39,17 @@ def _run(kernel: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str
         raise
 
 
+def _as_given(value: Any, declared: Any) -> Any:
+    """PyTorch hands Python a number for the tensor that it made of one, but takes none back."""
+    if not isinstance(value, (int, float, complex)) or not isinstance(declared, torch.TensorType):
+        return value
+    types = {bool: torch.bool, float: torch.float64, complex: torch.complex128}
+    dtype = types.get(type(value)) or (torch.int64 if value.real < 1 << 63 else torch.uint64)
+    tensor = torch.scalar_tensor(value, dtype=dtype, device="cpu")
+    _devices.adapter().mark_as_number(tensor)
+    return tensor
+
+
 def _name(operator: Any) -> str:
     if not isinstance(operator, torch._ops.OpOverload):
         raise TypeError(f"name one overload, such as torch.ops.aten.relu.default, not {operator!r}")
@@ -59,6 +70,7 @@ def register_operator(operator: Any) -> Callable[[Kernel], Kernel]:
     """
     _devices.adapter()
     name = _name(operator)
+    types = [argument.type for argument in operator._schema.arguments]
 
     def register(kernel: Kernel) -> Kernel:
         former = torch.library.get_kernel(operator, _KEY)
@@ -66,7 +78,7 @@ def register_operator(operator: Any) -> Callable[[Kernel], Kernel]:
         def dispatch(keys: Any, /, *arguments: Any, **named: Any) -> Any:
             result = _run(kernel, arguments, named)
             if result is NotImplemented:
-                return former.call_boxed(keys, *arguments, **named)
+                return former.call_boxed(keys, *map(_as_given, arguments, types), **named)
             return result
 
         library = torch.library.Library(operator.namespace, "IMPL")
