@@ -145,11 +145,12 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<fallBack<>>());
 }
 
-// PyTorch has kernels of these for any device, so they would not reach the fallback. Those of
-// convolutions only throw. The others take many steps, each of which would fall back.
+// PyTorch has kernels of these for any device, so they would not reach the fallback. Those of the
+// norms and addr take many steps that would each fall back, and the others only throw.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
-  for (const char* name : {"convolution", "_convolution", "convolution_backward",
-                           "native_layer_norm", "native_group_norm", "addr", "addr.out"}) {
+  for (const char* name :
+       {"convolution", "_convolution", "convolution_backward", "native_layer_norm",
+        "native_group_norm", "addr", "addr.out", "conj_physical_", "mode.values"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<fallBack<>>());
   }
 }

@@ -94,10 +94,14 @@ at::Tensor Mirror::twin(const at::Tensor& tensor, bool isRead) {
 
 void Mirror::writeBack(const at::Tensor& tensor) {
   const at::Tensor& twin = pairOf(tensor).twin;
-  if (twin.sizes() != tensor.sizes() || twin.strides() != tensor.strides()) {
-    makeRoom(tensor.storage(), twin.sizes(), twin.strides(), twin.element_size(),
-             tensor.storage_offset());
-    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(twin.sizes(), twin.strides());
+  const Span& span = *spanOf(tensor);
+  const auto offset = span.onHost.is_alias_of(twin.storage())
+                          ? static_cast<int64_t>((span.begin + offsetBytes(twin)) / twin.itemsize())
+                          : tensor.storage_offset();
+  if (twin.sizes() != tensor.sizes() || twin.strides() != tensor.strides() ||
+      offset != tensor.storage_offset()) {
+    makeRoom(tensor.storage(), twin.sizes(), twin.strides(), twin.itemsize(), offset);
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(twin.sizes(), twin.strides(), offset);
   }
   // Some solvers conjugate their output in this way.
   tensor._set_conj(twin.is_conj());

@@ -18,7 +18,7 @@ class Mirror {
   // Unless `isRead`, the kernel must write every element.
   at::Tensor twin(const at::Tensor& tensor, bool isRead);
 
-  // Gives the tensor the elements of its twin, and the sizes if the kernel has changed them.
+  // Gives the tensor the elements of its twin, and the layout if the kernel has changed that.
   // It is not a nested one.
   void writeBack(const at::Tensor& tensor);
 

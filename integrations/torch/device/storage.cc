@@ -1,6 +1,9 @@
 #include "storage.h"
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/native/ResizeCommon.h>
+#include <ATen/native/TensorFactories.h>
 #include <ATen/ops/resize_cpu_dispatch.h>
 #include <ATen/ops/set_cpu_dispatch.h>
 #include <c10/core/DeviceGuard.h>
@@ -20,28 +23,42 @@ c10::Device placeOf(std::optional<c10::Device> device, std::optional<bool> isPin
   return deviceOf(device.value_or(kType)).id();
 }
 
+// torch.use_deterministic_algorithms asks for this.
+bool fillsNewMemory() {
+  return at::globalContext().deterministicAlgorithms() &&
+         at::globalContext().deterministicFillUninitializedMemory();
+}
+
+at::Tensor filledIfAsked(at::Tensor tensor) {
+  if (fillsNewMemory()) at::native::fill_empty_deterministic_(tensor);
+  return tensor;
+}
+
 at::Tensor empty(c10::IntArrayRef sizes, std::optional<c10::ScalarType> type,
                  std::optional<c10::Layout>, std::optional<c10::Device> device,
                  std::optional<bool> isPinned, std::optional<c10::MemoryFormat> format) {
   const c10::DeviceGuard guard(placeOf(device, isPinned));
-  return at::detail::empty_generic(sizes, deviceAllocator(), kKeys, c10::dtype_or_default(type),
-                                   format);
+  return filledIfAsked(at::detail::empty_generic(sizes, deviceAllocator(), kKeys,
+                                                 c10::dtype_or_default(type), format));
 }
 
 at::Tensor emptyStrided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                         std::optional<c10::ScalarType> type, std::optional<c10::Layout>,
                         std::optional<c10::Device> device, std::optional<bool> isPinned) {
-  return emptyOn(placeOf(device, isPinned), sizes, strides, c10::dtype_or_default(type));
+  return filledIfAsked(
+      emptyOn(placeOf(device, isPinned), sizes, strides, c10::dtype_or_default(type)));
 }
 
 // The CPU's kernels for these two touch the memory only when it is too small.
 
 const at::Tensor& resize(const at::Tensor& self, c10::IntArrayRef sizes,
                          std::optional<c10::MemoryFormat> format) {
+  const auto formerBytes = static_cast<int64_t>(self.storage().nbytes());
   if (self.sizes() != sizes || format) {
     makeRoom(self.storage(), sizes, {}, self.element_size(), self.storage_offset());
   }
-  return at::cpu::resize_(self, sizes, format);
+  at::cpu::resize_(self, sizes, format);
+  return fillsNewMemory() ? at::native::fill_resize_deterministic_(self, formerBytes) : self;
 }
 
 at::Tensor& setStorage(at::Tensor& self, c10::Storage storage, int64_t offset,

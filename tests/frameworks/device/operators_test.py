@@ -84,6 +84,14 @@ def test_another_library_s_operator_falls_back_with_its_views(sim):
     x = torch.zeros(40, device=sim)
     torch.ops.megcore_test.tail(x[30:]).fill_(1)
     assert x.tolist() == [0] * 31 + [1] * 9
+    library.define("advance_(Tensor(a!) x) -> Tensor(a!)")
+    library.impl("advance_", lambda x: x.as_strided_((2,), (1,), x.storage_offset() + 1), "CPU")
+    assert torch.ops.megcore_test.advance_(x[29:]).tolist() == [0, 1]
+    assert x.tolist() == [0] * 31 + [1] * 9
+
+
+def test_an_operator_whose_general_kernel_only_throws(sim):
+    agree(sim, torch.Tensor.conj_physical_, torch.randn(3, dtype=torch.complex64))
 
 
 def test_fallbacks_are_counted(sim):
@@ -135,6 +143,11 @@ def test_a_kernel_leaves_mistakes_to_the_cpu(sim):
         torch.add(x[1:], x[1:], out=x[:-1])
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         torch.mm(x.view(2, 3), x.view(2, 3), out=x.new_empty(2, 3))
+
+
+def test_the_manual_s_first_example(sim, capsys):
+    runpy.run_path(str(Path(__file__).with_name("first_sample.py")))
+    assert capsys.readouterr().out.startswith(f"{sim} [8.0, 8.0]\n[('aten::")
 
 
 def test_the_manual_s_operator(sim):

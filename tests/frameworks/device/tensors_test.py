@@ -144,6 +144,18 @@ def test_resizing_keeps_the_contents(device):
     assert x.untyped_storage().tolist() == list(torch.arange(2.0).untyped_storage())
 
 
+def test_new_memory_is_filled_only_for_deterministic_algorithms(sim, hazards):
+    with pytest.raises(RuntimeError, match="never written"):
+        torch.empty(4, device=sim).cpu()
+    hazards.expected = 1
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert torch.empty(4, device=sim).isnan().all()
+        assert torch.ones(1, device=sim).resize_(2).isnan().tolist() == [False, True]
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_save_and_load(device):
     x = numbers(4, 5).to(device)
     file = io.BytesIO()

@@ -72,13 +72,13 @@ def _build(sources: list[Path], options: list[str], libraries: list[Path], outpu
     partial.replace(output)
 
 
-def _cache_file(sources: list[Path], options: list[str]) -> Path:
+def _cache_file(name: str, sources: list[Path], options: list[str]) -> Path:
     build = [torch.__version__, torch.version.git_version, platform.machine(), options]
     key = hashlib.sha256(repr([*build, str(library_path())]).encode())
     for path in sorted([*sources, *_SOURCES.rglob("*.h"), *include_dir().iterdir()]):
         key.update(path.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "megcore/torch" / f"{sources[0].stem}-{key.hexdigest()[:16]}.so"
+    return cache / "megcore/torch" / f"{name}-{key.hexdigest()[:16]}.so"
 
 
 @functools.cache
@@ -90,7 +90,7 @@ def load(
     sources = [path for pattern in patterns for path in sorted(_SOURCES.glob(pattern))]
     every_option = [*_compile_options(), *options]
     linked = [*map(_library, ("c10", *libraries)), library_path()]
-    library = _cache_file(sources, every_option)
+    library = _cache_file(Path(Path(patterns[0]).parts[0]).stem, sources, every_option)
     try:
         if not library.exists():
             library.parent.mkdir(parents=True, exist_ok=True)
