@@ -44,6 +44,21 @@ TEST_P(Buffers, ViewsAreBoundedAndKeepTheMemory) {
   EXPECT_EQ(liveBytes(dev), before);
 }
 
+TEST_P(Buffers, MayComeFromAnyPool) {
+  megcorePool_t pool = nullptr;
+  Buffer buffer = nullptr;
+  megcoreMemoryStats_t stats = {sizeof stats};
+  EXPECT_STATUS(kInvalid, megcoreCreateBufferFromPool(&buffer, comp, pool, kSize));
+  ASSERT_TRUE(EXPECT_OK(megcoreCreatePool(&pool, dev)));
+  ASSERT_TRUE(EXPECT_OK(megcoreCreateBufferFromPool(&buffer, comp, pool, kSize)));
+  EXPECT_OK(megcoreGetPoolStats(pool, &stats));
+  EXPECT_EQ(stats.liveBytes, kSize);
+  EXPECT_OK(megcoreDestroyPool(pool));
+  overwrite(comp, buffer, 3);
+  EXPECT_BYTES(contentOf(comp, buffer), Bytes(kSize, 3));
+  destroy({buffer});
+}
+
 TEST_P(Buffers, BadArgumentsAreRefused) {
   Buffer buffer = nullptr;
   EXPECT_STATUS(kInvalid, megcoreCreateBuffer(nullptr, comp, kSize, 0));
@@ -285,6 +300,18 @@ TEST_F(DLPack, AnExportDescribesTheBufferAndKeepsIt) {
   EXPECT_EQ(liveBytes(dev), before + kSize);
   got.deleter(tensor);
   EXPECT_EQ(liveBytes(dev), before);
+}
+
+TEST_F(DLPack, AnEmptyPinnedBufferIsOnTheHost) {
+  const int64_t shape[] = {0};
+  const megcoreTensorLayout_t layout = floats(1, shape, nullptr, 0);
+  Buffer buffer = nullptr;
+  Tensor* tensor = nullptr;
+  ASSERT_TRUE(EXPECT_OK(megcoreCreateBuffer(&buffer, comp, 0, megcoreBufferPinned)));
+  ASSERT_TRUE(EXPECT_OK(megcoreExportDLPack(&tensor, buffer, &layout)));
+  EXPECT_EQ(fields(tensor).device_type, MC_DL_CPU);
+  fields(tensor).deleter(tensor);
+  destroy({buffer});
 }
 
 TEST_F(DLPack, SleepingMemoryIsNotExported) {
