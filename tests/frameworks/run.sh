@@ -13,15 +13,25 @@ done
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-bazel build --config=strict --noshow_progress //tests/runtimes/cuda:libcuda_standin.so
+bazel build --config=strict --noshow_progress //tests/runtimes/cuda:libcuda_standin.so \
+  //tests/runtimes/acl:libacl_cann91_a2.so
+export ACL_STANDIN=$root/bazel-bin/tests/runtimes/acl/libacl_cann91_a2.so
 export MEGCORE_CUDA_LIBRARY=$root/bazel-bin/tests/runtimes/cuda/libcuda_standin.so
 
-# By way of the source archive, which shows that it is complete.
+# One build tries every route: the source archive becomes a repository, whose URL gives the wheel.
 export PYTHONDONTWRITEBYTECODE=1
 PYTHONPATH=integrations/python/backend "$python" -c \
   'import sys, megcore_build; megcore_build.build_sdist(sys.argv[1])' "$work"
-"$python" -m pip install --quiet --no-index --no-cache-dir --root-user-action=ignore \
-  --target "$work/site" "$work"/megcore-*.tar.gz
+git init --quiet "$work/source"
+tar -xf "$work"/megcore-*.tar.gz -C "$work/source" --strip-components=1
+cp .gitignore "$work/source"
+git -C "$work/source" add --all
+git -C "$work/source" -c user.name=test -c user.email=test@localhost commit --quiet -m Source
+pip=("$python" -m pip --quiet --no-cache-dir)
+"${pip[@]}" wheel --no-index --wheel-dir "$work" "git+file://$work/source"
+MEGCORE_WHEEL=$(echo "$work"/megcore-*.whl)
+export MEGCORE_WHEEL
+"${pip[@]}" install --no-index --root-user-action=ignore --target "$work/site" "$MEGCORE_WHEEL"
 
 export MEGCORE_LOG=off PYTHONPATH=$work/site XDG_CACHE_HOME=$work/cache CXXFLAGS="-Wall -Wextra -Werror"
 "$python" -m pytest --quiet -p no:cacheprovider "${@:-tests/frameworks}"

@@ -17,9 +17,9 @@ from unittest import mock
 
 import megcore.torch
 import torch
+from megcore.torch import _shims
 
 import megcore
-from megcore.torch import _shims
 
 MIB = 1 << 20
 

@@ -110,8 +110,10 @@ def build_wheel(
     for source in _find(["integrations/python/megcore"], "*"):
         files[str(source.relative_to(ROOT / "integrations/python"))] = source.read_bytes()
     for source in _find(["integrations/torch"], "*.cc") + _find(["integrations/torch"], "*.h"):
-        name = source.relative_to(ROOT / "integrations/torch")
-        files[f"megcore/shims/{name}"] = source.read_bytes()
+        shim = source.relative_to(ROOT / "integrations/torch")
+        files[f"megcore/shims/{shim}"] = source.read_bytes()
+    files["megcore_pytest.py"] = (ROOT / "integrations/python/megcore_pytest.py").read_bytes()
+    files[f"{release}.dist-info/entry_points.txt"] = b"[pytest11]\nmegcore = megcore_pytest\n"
     files[f"{release}.dist-info/METADATA"] = _metadata()
     files[f"{release}.dist-info/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: megcore_build\nRoot-Is-Purelib: false\nTag: {tag}\n"

@@ -50,7 +50,7 @@ class Sized(ctypes.Structure):
         super().__init__(structSize=ctypes.sizeof(type(self)), **fields)
 
 
-def _all(kind: Any, names: str) -> list[tuple[str, Any]]:
+def _all(kind: Any, names: str) -> list[Any]:
     return [(name, kind) for name in names.split()]
 
 

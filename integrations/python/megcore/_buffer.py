@@ -42,6 +42,7 @@ class Buffer(OnDevice, Exporter):
         self._layout, self._on_host, self._owns_last_byte = layout, tensor.on_host, owns_last_byte
         self._address: int = (info.address or 0) + layout.offset
         self._view: object = None
+        self._was_interrupted = False
         self.dtype: DType = layout.dtype
         self.readonly: bool = bool(layout.flags & READ_ONLY)
         self.shape: tuple[int, ...] = layout.shape
@@ -128,7 +129,7 @@ class Buffer(OnDevice, Exporter):
         if as_legacy and layout.flags & (READ_ONLY | PADDED):
             raise BufferError("a read-only or padded buffer needs a consumer of DLPack 1.x")
         kind = exported.__dlpack_device__()[0]
-        queue = _dlpack.consumer_queue(exported._context, kind, _stream_or_none(stream))
+        queue = _dlpack.consumer_queue(exported._context, kind, stream)
         if stream != _dlpack.NO_STREAM:
             if queue is None:
                 exported._use_on_host()
@@ -138,7 +139,11 @@ class Buffer(OnDevice, Exporter):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """NumPy hides why the buffer protocol has failed, and then comes here."""
-        return sys.modules["numpy"].asarray(memoryview(self), dtype).copy()
+        if self._was_interrupted:
+            self._was_interrupted = False
+            raise KeyboardInterrupt
+        array = sys.modules["numpy"].asarray(memoryview(self), dtype)
+        return array.copy() if copy else array
 
     def _fill_view(self, view: int, request: int) -> Buffer:
         """The buffer protocol. The result holds the memory, even if this object is closed."""
@@ -148,7 +153,12 @@ class Buffer(OnDevice, Exporter):
             )
         holder = self[...]
         holder._view = _host.fill_view(view, request, self.address, self._layout)
-        self._use_on_host()
+        self._was_interrupted = False
+        try:
+            self._use_on_host()
+        except KeyboardInterrupt:
+            self._was_interrupted = True
+            raise
         return holder
 
     def _for_consumer(self, dl_device: tuple[int, int] | None, copy: bool | None) -> Buffer:
@@ -221,10 +231,6 @@ class Buffer(OnDevice, Exporter):
             # The copy would wait for earlier work where Ctrl-C cannot reach.
             _waits.wait(_waits.record(queue))
         check(core.megcoreCopyStrided(queue, byref(copy)))
-
-
-def _stream_or_none(stream: int | None) -> int | None:
-    return None if stream == _dlpack.NO_STREAM else stream
 
 
 def as_buffer(tensor: Any) -> Buffer:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ctypes import addressof, byref, c_void_p
 
 from . import _abi, _waits
-from ._library import check, core, text
 from ._handle import Handle, create
+from ._library import check, core, text
 
 # The queues that users have made, each with its device's name.
 _user_queues: weakref.WeakKeyDictionary[Handle, str] = weakref.WeakKeyDictionary()

@@ -109,7 +109,7 @@ def _torch_npu_queue(context: Context) -> int:
 
 def consumer_queue(context: Context, kind: int, stream: int | None) -> int | None:
     """The queue that stands for whoever takes device memory, or None if the host must wait."""
-    if kind == CUDA:
+    if kind == CUDA and stream != NO_STREAM:
         return context.queue(stream or _LEGACY_STREAM)
     torch = sys.modules.get("torch")
     if kind != EXTENSION or torch is None:

@@ -20,8 +20,9 @@ class Handle:
     def __init__(self, value: int, destroy: Callable[[int], Any] | None, parent: object) -> None:
         self.value = value
         if destroy is not None:
-            self._finalizer: Any = weakref.finalize(self, _destroy, destroy, value, parent)
-            self._finalizer.atexit = Handle.is_checker_on
+            finalizer: Any = weakref.finalize(self, _destroy, destroy, value, parent)
+            finalizer.atexit = Handle.is_checker_on
+            self._finalizer = finalizer
 
     def disown(self) -> None:
         """For a handle that a C call has destroyed."""

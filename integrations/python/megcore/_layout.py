@@ -110,7 +110,7 @@ def copy_axes(to: Layout, source: Layout, owns_last_byte: bool) -> tuple[int, li
 def rows(shape: tuple[int, ...], strides: tuple[int, ...], bits: int) -> tuple[int, ...] | None:
     """The bytes of a row, the number of rows and their pitch, as in megcoreArgument_t.
 
-    The last two are 0 for dense elements in any order. None if rows cannot say which bytes they are.
+    The last two are 0 for dense elements in any order. None if the elements are not rows.
     """
     if 0 in shape:
         return 0, 0, 0

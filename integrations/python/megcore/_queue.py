@@ -76,7 +76,7 @@ class Queue(OnDevice):
             super().close()
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Waits for the work so far. Raises its failure, or TimeoutError after `timeout` seconds."""
+        """Waits for the work so far. Raises its failure, or TimeoutError after `timeout` s."""
         try:
             _waits.wait(_waits.record(self.handle), timeout)
         except Error:

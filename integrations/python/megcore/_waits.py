@@ -8,8 +8,8 @@ import time
 from ctypes import byref, c_void_p
 
 from . import _abi
-from ._library import check, core
 from ._handle import Handle
+from ._library import check, core
 
 # Python runs signal handlers only between calls.
 _SLICE_SECONDS = 0.05
