@@ -31,9 +31,7 @@ def pytest_addoption(parser: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
-    usage = (
-        f'megcore(seeds={_SEEDS}, options=""): the seeds and options of sim_device'
-    )
+    usage = f'megcore(seeds={_SEEDS}, options=""): the seeds and options of sim_device'
     config.addinivalue_line("markers", usage)
 
 

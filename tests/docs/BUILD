@@ -54,6 +54,8 @@ _SOURCES = glob(["*.c"]) + [
     "//examples:sources",
     "//examples/network:sources",
     "//tests/frameworks:dlpack_sample.py",
+    "//tests/frameworks:manual_test.py",
+    "//tests/frameworks:readme_sample.py",
     "//tests/frameworks:training.py",
     "//tests/unit:cxx_test.cc",
     "//tests/unit:sim_framework_test.cc",

@@ -4,6 +4,8 @@ load("//tools/bazel:defs.bzl", "mc_cc_test")
 # The other tests of this folder need PyTorch or MPI, and run.sh runs them.
 exports_files([
     "dlpack_sample.py",
+    "manual_test.py",
+    "readme_sample.py",
     "training.py",
 ])
 

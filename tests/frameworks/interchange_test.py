@@ -148,7 +148,7 @@ def test_copy_is_obeyed_and_flagged():
         assert (megcore.from_dlpack(on_host, copy=copy).address == on_host.address) == shares
     capsule = on_device.__dlpack__(max_version=(1, 0), dl_device=(1, 0))
     assert flags(capsule).value == 2
-    assert torch.from_dlpack(on_device, device="cpu").tolist() == [0, 1, 2]
+    assert torch.from_dlpack(capsule).tolist() == [0, 1, 2]
     with pytest.raises(BufferError, match="copy=False"):
         np.from_dlpack(on_device, device="cpu", copy=False)
 
@@ -197,8 +197,11 @@ def test_a_memoryview_outlives_its_closed_buffer():
 def test_the_buffer_protocol_refuses_what_it_cannot_give():
     read_only = megcore.from_dlpack(np.frombuffer(b"ab", "uint8"))
     assert memoryview(read_only).readonly
+    on_sim = megcore.empty(2, device="sim")
+    misnamed = megcore.Buffer.from_handle(on_sim.handle, 2, "float32", "cpu")
     for error, message, action in [
         (BufferError, "not host memory", lambda: np.asarray(megcore.empty(2, device="sim"))),
+        (BufferError, "not host memory", lambda: memoryview(misnamed)),
         (BufferError, "bfloat16", lambda: np.asarray(megcore.empty(2, "bfloat16"))),
         (BufferError, "contiguous", lambda: hashlib.sha1(megcore.empty(4)[::2])),
         (TypeError, "read-write", lambda: io.BytesIO(b"ab").readinto(read_only)),

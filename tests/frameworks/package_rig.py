@@ -51,7 +51,15 @@ def eventually(condition):
 def _kernels():
     folder = tempfile.TemporaryDirectory()
     library = Path(folder.name, "kernels.so")
-    options = ["-shared", "-fPIC", "-I", megcore.include_dir(), "-o", library, megcore.library_path()]
+    options = [
+        "-shared",
+        "-fPIC",
+        "-I",
+        megcore.include_dir(),
+        "-o",
+        library,
+        megcore.library_path(),
+    ]
     subprocess.run(["cc", HERE / "package_kernels.c", *options], check=True)
     return library, folder
 

@@ -104,6 +104,8 @@ def test_a_borrowed_queue_is_equal_and_is_not_destroyed(device, queue):
     queue.synchronize()
     with pytest.raises(megcore.Error, match="handle"):
         megcore.Queue.from_handle(12345, device)
+    with pytest.raises(ValueError, match="not on sim:2"):
+        megcore.Queue.from_handle(queue.handle, megcore.Device("sim:2"))
 
 
 @pytest.mark.parametrize("index", [..., np.s_[1], np.s_[:, ::2], np.s_[::-1, -2:], np.s_[2:2]])

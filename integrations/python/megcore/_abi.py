@@ -30,7 +30,6 @@ megcoreAccessValue = 8
 megcoreBufferPinned = 1
 megcoreEventTiming = 1
 megcoreMemoryShareable = 4
-megcorePointerPinned = 2
 megcoreSleepKeepContents = 1
 MEGCORE_ANY_PROCESS = -1
 MEGCORE_MAX_LAUNCH_ARGUMENTS = 256
@@ -226,7 +225,7 @@ PARAMETERS: dict[str, list[Any]] = {
     "megcoreGetBufferInfo": [_P, _P],
     "megcoreGetCodeFormats": [_P, _P],
     "megcoreGetCommandListInfo": [_P, _P],
-    "megcoreGetComputingFlags": [_P, _P],
+    "megcoreGetDeviceHandle": [_P, _P],
     "megcoreGetDeviceInfo": [_P, _P],
     "megcoreGetElapsedTime": [_P, _P, _P],
     "megcoreGetErrorName": [c_int],

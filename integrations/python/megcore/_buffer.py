@@ -55,10 +55,8 @@ class Buffer(OnDevice, Exporter):
     ) -> Buffer:
         """A new reference to a megcoreBuffer_t of `device` that C code has made."""
         layout, context = _layout.compact(shape, dtype), context_of(device)
-        kind = context.pointer_info(_memory.info(handle).address).kind
-        on_host = context.backend == "cpu" or kind == _abi.megcorePointerPinned
+        on_host = _dlpack.location(handle, layout) == _dlpack.HOST  # which also checks the layout
         everything = _memory.reference(context, core.megcoreCreateBufferView, handle, 0, -1)
-        _memory.narrow(context, handle, layout, on_host)  # refuses a shape that is too large
         return cls(_memory.Tensor(everything, context, layout, on_host))
 
     @property
@@ -211,7 +209,7 @@ class Buffer(OnDevice, Exporter):
         if not self._on_host:
             return False
         info = context.pointer_info(self.address)
-        return bool(info.isForeign) or f"{info.backend.decode()}:{info.ordinal}" != context.name
+        return bool(info.isForeign) or _context.name_of(info) != context.name
 
     def _copy(self, source: Buffer, queue: int, context: Context | None) -> None:
         """Queues the copy. `context` is the queue's, or None for a recorder, which cannot wait."""

@@ -33,7 +33,7 @@ class Context:
         info = self.info()
         self.backend: str = info.backend.decode(errors="replace")
         self.ordinal: int = info.ordinal
-        self.name = f"{self.backend}:{self.ordinal}"
+        self.name = name_of(info)
         self.spec = ",".join([self.name, *map(str.strip, os.fsdecode(spec).split(",")[1:])])
         self._wrappers: dict[int | None, Handle] = {}
         self._spares: dict[int, list[Handle]] = {}
@@ -86,6 +86,10 @@ class Context:
             core.megcoreCreateComputingHandleWithOptions(byref(made), self.handle, byref(options))
         )
         return made.value or 0
+
+
+def name_of(info: _abi.DeviceInfo | _abi.PointerInfo) -> str:
+    return f"{info.backend.decode(errors='replace')}:{info.ordinal}"
 
 
 def named(spec: str) -> Context:

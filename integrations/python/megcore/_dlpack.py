@@ -119,7 +119,7 @@ def consumer_queue(context: Context, kind: int, stream: int | None) -> int | Non
     if (context.backend, holder) != ("atlas", "npu"):
         raise BufferError(
             f"PyTorch would take memory of {context.name} for that of its device type {holder!r}, "
-            "since DLPack calls both kDLExtDev; ask for a copy on the host with device='cpu'"
+            "since DLPack calls both kDLExtDev; give it megcore.from_dlpack(x, 'cpu', copy=True)"
         )
     return _torch_npu_queue(context)
 

@@ -10,7 +10,7 @@ from . import _abi
 from ._context import Context
 from ._handle import Handle, create
 from ._layout import Layout
-from ._library import check, core, glue, size_t
+from ._library import Error, check, core, glue, size_t
 
 
 class Tensor(NamedTuple):
@@ -50,12 +50,13 @@ def narrow(context: Context, buffer: int, layout: Layout, on_host: bool) -> Tens
 
 def adopt(context: Context, address: int, size: int, owner: object) -> Handle:
     """Keeps `owner` alive until the last reference has gone and the last use has finished."""
-    release = glue.mc_object_release
-    made = reference(
-        context, core.megcoreAdoptBuffer, context.handle, address, size, release, id(owner)
-    )
+    adoption = context.handle, address, size, glue.mc_object_release, id(owner)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
-    return made
+    try:
+        return reference(context, core.megcoreAdoptBuffer, *adoption)
+    except Error:
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(owner))
+        raise
 
 
 def adopt_allocation(context: Context, address: c_void_p, size: int, layout: Layout) -> Tensor:

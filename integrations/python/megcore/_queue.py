@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from ctypes import byref, c_uint
+from ctypes import byref, c_void_p
 from typing import TYPE_CHECKING, Any
 
 from . import _abi, _dtype, _launch, _layout, _memory, _waits
 from ._buffer import Buffer, as_buffer, as_source
-from ._context import Context
+from ._context import Context, name_of
 from ._device import Device, OnDevice, context_of
 from ._event import Event
 from ._handle import Handle
@@ -46,9 +46,13 @@ class Queue(OnDevice):
     @staticmethod
     def from_handle(handle: int, device: Device | str) -> Queue:
         """Borrows a megcoreComputingHandle_t of `device`, and never destroys it."""
-        check(core.megcoreGetComputingFlags(handle, byref(c_uint())))
+        context, owner, info = context_of(device), c_void_p(), _abi.DeviceInfo()
+        check(core.megcoreGetDeviceHandle(handle, byref(owner)))
+        # A queue may outlive the device handle that it was made with.
+        if core.megcoreGetDeviceInfo(owner, byref(info)) == 0 and name_of(info) != context.name:
+            raise ValueError(f"the handle is on {name_of(info)}, and not on {context.name}")
         queue = Queue.__new__(Queue)
-        queue._start(Handle(handle, None, None), context_of(device), None, is_borrowed=True)
+        queue._start(Handle(handle, None, None), context, None, is_borrowed=True)
         return queue
 
     def __repr__(self) -> str:
