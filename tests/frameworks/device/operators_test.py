@@ -3,11 +3,12 @@
 import runpy
 from pathlib import Path
 
-import megcore.torch
 import pytest
 import torch
-from megcore.torch import fallback_counts
 from torch.testing import assert_close
+
+import megcore.torch
+from megcore.torch import fallback_counts
 
 F = torch.nn.functional
 
@@ -88,9 +89,7 @@ def test_another_library_s_operator_falls_back_with_its_views(sim):
 def test_fallbacks_are_counted(sim):
     x = torch.ones(3, device=sim)
     x.sin().sin().half()
-    assert (
-        fallback_counts() == fallback_counts(reset=True) == {"aten::sin.out": 2, "aten::copy_": 1}
-    )
+    assert fallback_counts() == fallback_counts(reset=True) == {"aten::sin.out": 2, "aten::copy_": 1}
     assert not fallback_counts()
 
 
