@@ -280,6 +280,8 @@ def test_an_exchange_with_torch_npu_is_ordered_on_its_stream():
                 refused.__dlpack__()
             except BufferError as error:
                 print("'npu'" in str(error), "TASK_QUEUE_ENABLE" in str(error))
+        for thing in (exported, imported, device, ours, theirs):  # The stand-in looks for leaks.
+            thing.close()
     """
     printed = run_python(code, MEGCORE_ACL_LIBRARY=os.environ["ACL_STANDIN"], TASK_QUEUE_ENABLE="0")
     assert printed == "waits\nwaits\nTrue False\nFalse True\n"

@@ -19,7 +19,7 @@ from megcore._library import check, core
 import megcore
 
 HERE = Path(__file__).resolve().parent
-# Each ordinal keeps the options that it is first opened with.
+# An open device keeps its options, so each set of them has an ordinal of its own.
 SPECS = ["cpu", "sim", "sim:1,opaque"]
 
 
@@ -51,16 +51,8 @@ def eventually(condition):
 def _kernels():
     folder = tempfile.TemporaryDirectory()
     library = Path(folder.name, "kernels.so")
-    options = [
-        "-shared",
-        "-fPIC",
-        "-I",
-        megcore.include_dir(),
-        "-o",
-        library,
-        megcore.library_path(),
-    ]
-    subprocess.run(["cc", HERE / "package_kernels.c", *options], check=True)
+    options = ["-shared", "-fPIC", "-I", megcore.include_dir(), "-o", library]
+    subprocess.run(["cc", HERE / "package_kernels.c", megcore.library_path(), *options], check=True)
     return library, folder
 
 

@@ -184,7 +184,10 @@ class Exchange(unittest.TestCase):
             host = np.zeros(4, np.int64)
             megcore.from_dlpack(host).copy_from(again)
             print(host)
-            del buffer, again, device
+            capsule = megcore.from_dlpack(host).__dlpack__(dl_device=(2, 1))
+            assert device.memory_stats().live_bytes == 2 * host.nbytes
+            del buffer, again, device, capsule
+            del megcore._context._named["cuda:1"]
             gc.collect()
         """)
         self.assertEqual((result.stdout, result.stderr, result.returncode), ("[0 1 2 3]\n", "", 0))
@@ -200,7 +203,7 @@ class Exchange(unittest.TestCase):
             (ValueError, "limit_bytes", lambda: buffer.device.set_memory_limit(-1)),
             (TypeError, "list", lambda: megcore.from_dlpack([1])),  # type: ignore[arg-type]
             (ValueError, "float64", lambda: buffer.copy_from(np.zeros(4))),
-            (BufferError, "not on", lambda: buffer.__dlpack__(dl_device=(2, 0))),
+            (BufferError, "not on", lambda: buffer.__dlpack__(dl_device=(10, 0))),
             (TypeError, "pickled", lambda: pickle.dumps(buffer)),
         ]
         for error, text, action in cases:

@@ -426,3 +426,23 @@ def test_traces_hold_the_blocks_work(tmp_path):
     assert ",4000" in allocations.read_text()
     with pytest.raises(megcore.Error, match="missing"), megcore.tracing(tmp_path / "missing/x"):
         pass
+
+
+def test_threads_share_a_device_and_exit_finds_work_queued():
+    code = """
+        import array, megcore
+        from concurrent.futures import ThreadPoolExecutor
+
+        def round_trip(value):
+            result, buffer = array.array("i", [0] * 64), megcore.empty(64, "int32", "sim")
+            buffer.copy_from(array.array("i", [value] * 64))
+            megcore.Queue("sim").copy(result, buffer)
+            return result[-1]
+
+        with ThreadPoolExecutor(4) as threads:
+            print(list(threads.map(round_trip, range(200))) == list(range(200)))
+        queue = megcore.Queue("cpu")
+        for _ in range(50):
+            queue.fill(bytearray(1 << 20), 1)
+    """
+    assert run_python(code) == "True\n"
