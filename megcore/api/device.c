@@ -100,6 +100,26 @@ megcoreStatus_t megcoreGetMemAlignment(megcoreDeviceHandle_t device, size_t* ali
   return mc_end(&call);
 }
 
+static megcoreStatus_t enable_peer(mc_device* device, mc_device* peer) {
+  if (peer == device) return megcoreSuccess;
+  if (peer->unusable != megcoreSuccess) return mc_fail_unusable(peer->unusable);
+  if (peer->backend != device->backend || device->slots.enablePeer == NULL ||
+      peer->slots.enablePeer == NULL) {
+    return mc_fail(megcoreErrorUnsupported, "there is no direct link to %s", peer->name);
+  }
+  return device->slots.enablePeer(device->native, peer->native);
+}
+
+megcoreStatus_t megcoreEnablePeerAccess(megcoreDeviceHandle_t device, megcoreDeviceHandle_t peer) {
+  mc_call call;
+  if (mc_begin_device(&call, __func__, device, MC_ACTS)) {
+    mc_device_handle* held = mc_table_acquire(&mc_device_table, peer);
+    call.status = held != NULL ? enable_peer(call.device, held->device) : mc_device_table.invalid;
+    if (held != NULL) mc_table_release(held);
+  }
+  return mc_end(&call);
+}
+
 megcoreStatus_t megcoreActivate(megcoreDeviceHandle_t device) {
   mc_call call;
   if (mc_begin_device(&call, __func__, device, MC_ACTS) && call.device->slots.activate != NULL) {

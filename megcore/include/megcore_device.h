@@ -38,6 +38,12 @@ MEGCORE_API megcoreStatus_t megcoreActivate(megcoreDeviceHandle_t device);
 /* Checks the handle and does nothing else: others may be using the device. */
 MEGCORE_API megcoreStatus_t megcoreDeactivate(megcoreDeviceHandle_t device);
 
+/* Opens the direct link from `device` to `peer`, as megcore's first copy between them does. While
+ * both stay open, the caller's own vendor calls on `device` may then use the peer's memory, a
+ * pool's too. Gives megcoreErrorUnsupported if the two have no such link. */
+MEGCORE_API megcoreStatus_t megcoreEnablePeerAccess(megcoreDeviceHandle_t device,
+                                                    megcoreDeviceHandle_t peer);
+
 /* What the runtime does not tell is 0 or "". */
 typedef struct {
   size_t structSize;
