@@ -48,6 +48,7 @@ static megcoreStatus_t open_pool(mc_device* device, bool is_new, megcorePool_t* 
   }
   mc_device_add_handle(device);
   *opened = mc_table_publish(handle);
+  if (is_new) handle->pool->handle = *opened;
   MC_OBSERVE(handle(&handle->slot, *opened, device));
   return megcoreSuccess;
 }

@@ -83,6 +83,39 @@ MEGCORE_API megcoreStatus_t megcoreRecordMemoryHistory(megcoreDeviceHandle_t dev
 MEGCORE_API megcoreStatus_t megcoreWriteMemorySnapshot(megcoreDeviceHandle_t device,
                                                        const char* path);
 
+typedef enum {
+  /* The layout. Each segment of reserved memory is followed by the blocks that fill it. */
+  megcoreSnapshotSegment = 0,
+  megcoreSnapshotLiveBlock = 1,
+  megcoreSnapshotPendingBlock = 2, /* freed, and on its way back to the pool */
+  megcoreSnapshotUnusedBlock = 3,
+  /* The history, oldest first. */
+  megcoreSnapshotAllocation = 4,
+  megcoreSnapshotFree = 5,
+  megcoreSnapshotGrowth = 6, /* of the reserve, as is the next */
+  megcoreSnapshotShrinkage = 7,
+  megcoreSnapshotOutOfMemory = 8,
+  megcoreSnapshotForce32Bit = 0x7fffffff
+} megcoreSnapshotKind_t;
+
+/* A field that does not apply is 0. Later versions may add fields and kinds. */
+typedef struct {
+  megcoreSnapshotKind_t kind;
+  void* address;
+  size_t sizeInBytes;
+  size_t requestedBytes; /* of a live block */
+  size_t freeBytes;      /* of the backend, when memory ran out */
+  megcorePool_t pool;    /* of a segment, if megcoreCreatePool made it; may have been destroyed */
+  int64_t timeNs;        /* of an entry of the history, on CLOCK_MONOTONIC */
+} megcoreSnapshotItem_t;
+
+/* Runs on the caller's thread with no lock held. It may call megcore, and must not throw. */
+typedef void (*megcoreSnapshotVisitor_t)(void* user, const megcoreSnapshotItem_t* item);
+
+/* Takes the same snapshot, and hands it to `visit` item by item. */
+MEGCORE_API megcoreStatus_t megcoreVisitMemorySnapshot(megcoreDeviceHandle_t device,
+                                                       megcoreSnapshotVisitor_t visit, void* user);
+
 /* A further pool, whose memory also counts in the device's limit and statistics. */
 MEGCORE_API megcoreStatus_t megcoreCreatePool(megcorePool_t* pool, megcoreDeviceHandle_t device);
 /* A new handle to the pool behind megcoreMallocAsync. Destroying it releases only the handle. */

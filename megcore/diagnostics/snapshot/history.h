@@ -1,7 +1,7 @@
 /* The latest changes to the layout of a device's memory.
  *
  * The viewer starts from the layout and undoes the entries one by one, so each must be exactly one
- * change to what snapshot.c writes. An entry is therefore made under the lock that guards its
+ * change to what take.c finds. An entry is therefore made under the lock that guards its
  * change: a pool's, the device's growth lock or mc_regions_lock. */
 #pragma once
 

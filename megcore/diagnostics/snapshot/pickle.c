@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "hal/host/alloc.h"
 #include "hal/host/save.h"
 
 enum {
@@ -20,27 +19,13 @@ enum {
   STOP = '.',
 };
 
-/* More than any one piece. */
-enum { FIRST_CAPACITY = 4096 };
-
 static void flush(mc_pickle* out) {
   out->error = mc_save_write(out->file, out->bytes, out->size);
   out->size = 0;
 }
 
-static void grow(mc_pickle* out) {
-  const size_t capacity = 2 * out->capacity + FIRST_CAPACITY;
-  unsigned char* larger = mc_grow(out->bytes, out->size, capacity);
-  if (larger == NULL) {
-    out->error = ENOMEM;
-    return;
-  }
-  out->bytes = larger;
-  out->capacity = capacity;
-}
-
 static void put(mc_pickle* out, const void* bytes, size_t size) {
-  if (out->error == 0 && out->size + size > out->capacity) (out->path != NULL ? flush : grow)(out);
+  if (out->error == 0 && out->size + size > sizeof out->bytes) flush(out);
   if (out->error != 0) return;
   memcpy(out->bytes + out->size, bytes, size);
   out->size += size;
@@ -104,23 +89,17 @@ void mc_pickle_end_list(mc_pickle* out) {
   put_byte(out, APPEND);
 }
 
-void mc_pickle_begin(mc_pickle* out) {
-  put_byte(out, PROTO);
-  put_byte(out, 4);
-  mc_pickle_begin_dictionary(out);
-}
-
 static megcoreStatus_t fail_to_write(const char* path, int error) {
   return mc_invalid("cannot write \"%.512s\": %s", path, strerror(error));
 }
 
 megcoreStatus_t mc_pickle_open(mc_pickle* out, const char* path) {
-  out->path = path;
-  if (out->error == 0 && (out->file = mc_save_open(path)) >= 0) return megcoreSuccess;
-  const megcoreStatus_t status =
-      out->error != 0 ? mc_fail_host_memory() : fail_to_write(path, errno);
-  mc_free(out->bytes);
-  return status;
+  *out = (mc_pickle){.path = path, .file = mc_save_open(path)};
+  if (out->file < 0) return fail_to_write(path, errno);
+  put_byte(out, PROTO);
+  put_byte(out, 4);
+  mc_pickle_begin_dictionary(out);
+  return megcoreSuccess;
 }
 
 megcoreStatus_t mc_pickle_close(mc_pickle* out) {
@@ -128,6 +107,5 @@ megcoreStatus_t mc_pickle_close(mc_pickle* out) {
   put_byte(out, STOP);
   if (out->error == 0) flush(out);
   if (close(out->file) != 0 && out->error == 0) out->error = errno;
-  mc_free(out->bytes);
   return out->error == 0 ? megcoreSuccess : fail_to_write(out->path, out->error);
 }

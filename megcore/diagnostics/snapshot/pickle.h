@@ -5,22 +5,18 @@
 
 #include "megcore/base/error.h"
 
-/* Starts zeroed. It grows in memory until it has a file, so that no lock need be held while a disk
- * is slow. A failure is kept for mc_pickle_open or mc_pickle_close to report. */
+/* A failure to write is kept for mc_pickle_close to report. */
 typedef struct {
-  unsigned char* bytes;
+  unsigned char bytes[4096]; /* more than any one piece */
   size_t size;
-  size_t capacity;
-  const char* path; /* null until it has a file */
+  const char* path;
   int file;
   int error; /* an errno */
 } mc_pickle;
 
-/* Begins the outermost value, which is a dictionary. */
-void mc_pickle_begin(mc_pickle* out);
-/* From here on it takes no more memory. A failure frees it, and leaves the file as it was. */
+/* Begins the file and its outermost value, which is a dictionary. */
 megcoreStatus_t mc_pickle_open(mc_pickle* out, const char* path);
-/* Ends the dictionary and the file, and frees it. */
+/* Ends both. */
 megcoreStatus_t mc_pickle_close(mc_pickle* out);
 
 /* Fields of the present dictionary. Texts have at most 255 bytes. Numbers stop at INT64_MAX, above

@@ -46,6 +46,7 @@ static void start_afresh(mc_pool* pool) {
   pool->peak_live = pool->heap.peak_used = 0;
   forget_growth(pool);
   pool->allocations = pool->frees = pool->allocations_for_graphs = 0;
+  pool->handle = NULL;
   pool->limit = 0;
   pool->backend_calls = 0;
   pool->failures = 0;

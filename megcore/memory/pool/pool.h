@@ -47,6 +47,7 @@ typedef struct mc_pool {
   size_t max_slot;            /* 0 on a device too small for slabs */
   size_t page;                /* 0 if it uses segments */
   _Atomic bool has_red_zones; /* until a graph holds it */
+  megcorePool_t handle;       /* null unless megcoreCreatePool made it */
   struct mc_pool* next;
 
   /* These change under the device's growth lock. */
