@@ -58,6 +58,8 @@ MC_CUDA_GRAPH_FUNCTIONS(MC_DECLARE)
 MC_CUDA_13_FUNCTIONS(MC_DECLARE)
 #undef MC_DECLARE
 extern "C" CUresult cuDevicePrimaryCtxReset_v2(CUdevice device);
+extern "C" CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active);
+extern "C" CUresult cuCtxSynchronize();
 extern "C" CUresult cuStreamGetPriority(CUstream stream, int* priority);
 enum { CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2 };
 enum { CU_STREAM_CAPTURE_MODE_GLOBAL = 0, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1 };

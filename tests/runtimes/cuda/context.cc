@@ -435,6 +435,20 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  Call call(__func__, Call::kInit);
+  if (!call.device(device)) return call.result;
+  *flags = 0;
+  *active = driver().primaries[device].active;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  Call call(__func__, Call::kContext);
+  if (call) call.waitForDevice(call.context->device);
+  return call.result;
+}
+
 CUresult cuCtxGetCurrent(CUcontext* context) {
   const Call call(__func__, Call::kInit);
   if (call) *context = call.context;
