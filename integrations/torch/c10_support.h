@@ -1,30 +1,13 @@
-// megcore's errors and statistics in PyTorch's terms, for every adapter that has its headers.
+// megcore's statistics in PyTorch's terms, for every adapter that has its headers.
 #ifndef MEGCORE_INTEGRATIONS_TORCH_C10_SUPPORT_H_
 #define MEGCORE_INTEGRATIONS_TORCH_C10_SUPPORT_H_
 
 #include <c10/core/CachingDeviceAllocator.h>
-#include <c10/util/Exception.h>
 #include <megcore.h>
 
-#include <string>
+#include "checked.h"
 
 namespace megcore::pytorch {
-
-[[noreturn]] inline void fail(megcoreStatus_t status, const std::string& message) {
-  TORCH_CHECK_WITH(OutOfMemoryError, status != megcoreErrorMemoryAllocation, message);
-  TORCH_CHECK(false, message);
-}
-
-inline void require(megcoreStatus_t status) {
-  if (status != megcoreSuccess) fail(status, megcoreGetLastError());
-}
-
-inline megcoreMemoryStats_t memoryStats(megcoreDeviceHandle_t device) {
-  megcoreMemoryStats_t stats{};
-  stats.structSize = sizeof stats;
-  require(megcoreGetMemoryStats(device, &stats));
-  return stats;
-}
 
 // megcore's counters never go back, so `reset` has their values at the last reset. It has no pools
 // by size, and keeps no running totals of bytes: those figures stay 0.

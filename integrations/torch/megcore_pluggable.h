@@ -13,20 +13,22 @@ extern "C" {
 MEGCORE_API void* megcoreTorchCudaAlloc(size_t size, int device, void* stream);
 MEGCORE_API void* megcoreTorchNpuAlloc(size_t size, int device, void* stream);
 
-// `stream` is that of the allocation. Destructors call these, so a failure is only logged.
+// `stream` is that of the allocation. Destructors call these, so a failure is only logged. They
+// never wait. Memory that other streams may use is held, and once there are 64 MiB of it, or memory
+// runs out, an allocation waits for all devices and releases it.
 MEGCORE_API void megcoreTorchCudaFree(void* address, size_t size, int device,
                                       void* stream) noexcept;
 MEGCORE_API void megcoreTorchNpuFree(void* address, size_t size, int device, void* stream) noexcept;
 
 // The rest are for the allocator object's optional hooks.
 
-// Tensor.record_stream: the memory is not reused before the work that `stream` has at the free.
+// Tensor.record_stream. Neither reads a second argument, which does not name its device. Until the
+// first call, every allocation counts as used by other streams: so after setting the hook, call it
+// once with null.
 MEGCORE_API void megcoreTorchCudaRecordStream(void* address, void* stream);
-// torch_npu's second argument is a C++ object of its own, which this leaves alone. Not knowing the
-// stream, the free waits for the whole device.
 MEGCORE_API void megcoreTorchNpuRecordStream(void* address);
 
-// empty_cache: waits for the streams, and gives all unused memory back.
+// empty_cache: waits for the streams unless one captures, and gives all unused memory back.
 MEGCORE_API void megcoreTorchCudaEmptyCache();
 // torch_npu passes false where it cannot take an exception.
 MEGCORE_API void megcoreTorchNpuEmptyCache(bool checkError);

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import os
-from typing import Any
 
 import torch
 
 from .._device import Device
 from .._library import Error, check
-from . import _shims
+from . import _cuda_headers, _shims
 
-_plugged: dict[str, object] = {}
+_LOGIC = "allocator/*.cc"
 
 
 def use_cpu_allocator() -> Device:
@@ -27,10 +27,12 @@ def use_cpu_allocator() -> Device:
 
 def use_cuda_allocator() -> None:
     """Replaces PyTorch's CUDA allocator. Call it before anything uses CUDA."""
-    if not torch.backends.cuda.is_built() or torch.version.hip:
+    if not torch.backends.cuda.is_built() or not torch.version.cuda:
         raise Error(f"PyTorch {torch.__version__} was built without CUDA")
-    memory = torch.cuda.memory
-    _plug("Cuda", memory.CUDAPluggableAllocator, memory.change_current_allocator)
+    _shims.require_release(2, 10, "the CUDA allocator")
+    options = _cuda_headers.options(int(torch.version.cuda.split(".")[0]))
+    adapter = _shims.load("cuda_allocator.cc", _LOGIC, libraries=("c10_cuda",), options=options)
+    check(adapter.megcoreTorchUseCudaAllocator())
 
 
 def use_npu_allocator() -> None:
@@ -41,25 +43,27 @@ def use_npu_allocator() -> None:
             "start the process with TASK_QUEUE_ENABLE=0: megcore cannot see the operators that "
             "wait in torch_npu's task queue, and would release their memory too early"
         )
+    _plug_into_npu()
+
+
+@functools.cache
+def _plug_into_npu() -> object:
+    """Returns the allocator, which must be kept."""
     memory = importlib.import_module("torch_npu").npu.memory
-    _plug("Npu", memory.NPUPluggableAllocator, memory.change_current_allocator)
-
-
-def _plug(vendor: str, create: Any, change_current: Any) -> None:
-    if vendor in _plugged:
-        return
-    shim, prefix = _shims.load("pluggable.cc"), f"megcoreTorch{vendor}"
-    allocator = create(shim._name, f"{prefix}Alloc", f"{prefix}Free")
+    adapter = _shims.load("pluggable.cc", _LOGIC)
+    allocator = memory.NPUPluggableAllocator(
+        adapter._name, "megcoreTorchNpuAlloc", "megcoreTorchNpuFree"
+    )
     hooks = allocator.allocator()
-    if not hasattr(hooks, "set_record_stream_fn"):
-        raise Error("this release does not tell a pluggable allocator of record_stream")
     for setter, function in {
-        "set_record_stream_fn": f"{prefix}RecordStream",
-        "set_reset_fn": f"{prefix}EmptyCache",
-        "set_memory_fraction_fn": f"{prefix}SetFraction",
-        "set_begin_allocate_to_pool": "megcoreTorchRefuseCapture",
+        "set_record_stream_fn": adapter.megcoreTorchNpuRecordStream,
+        "set_reset_fn": adapter.megcoreTorchNpuEmptyCache,
+        "set_memory_fraction_fn": adapter.megcoreTorchNpuSetFraction,
+        "set_begin_allocate_to_pool": adapter.megcoreTorchRefuseCapture,
     }.items():
         if hasattr(hooks, setter):
-            getattr(hooks, setter)(ctypes.cast(shim[function], ctypes.c_void_p).value)
-    change_current(allocator)
-    _plugged[vendor] = allocator
+            getattr(hooks, setter)(ctypes.cast(function, ctypes.c_void_p).value)
+    if hasattr(hooks, "set_record_stream_fn"):
+        adapter.megcoreTorchNpuRecordStream(None)  # says that the hook is set
+    memory.change_current_allocator(allocator)
+    return allocator
