@@ -14,7 +14,11 @@ _RUNTIMES = [
 
 mc_cc_test(
     name = "pluggable_test",
-    srcs = ["pluggable_test.cc"] + _RUNTIMES,
+    srcs = [
+        "allocator_main.cc",
+        "allocator_support.h",
+        "pluggable_test.cc",
+    ] + _RUNTIMES,
     data = _RUNTIMES,
     env = dict(
         acl_env("cann91_a2"),
@@ -25,6 +29,23 @@ mc_cc_test(
         "//integrations/torch:pluggable",
         "//megcore",
         "//tests/runtimes/acl:headers",
+        "//tests/runtimes/cuda:api",
+    ],
+)
+
+mc_cc_test(
+    name = "allocator_test",
+    srcs = [
+        "allocator_main.cc",
+        "allocator_support.h",
+        "allocator_test.cc",
+        "//tests/runtimes/cuda:libcuda_standin.so",
+    ],
+    data = ["//tests/runtimes/cuda:libcuda_standin.so"],
+    env = {"MEGCORE_CUDA_LIBRARY": "tests/runtimes/cuda/libcuda_standin.so"},
+    own_main = True,
+    deps = [
+        "//integrations/torch:allocator",
         "//tests/runtimes/cuda:api",
     ],
 )

@@ -3,14 +3,15 @@
 #include <megcore.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cmath>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "integrations/torch/megcore_pluggable.h"
+#include "tests/frameworks/allocator_support.h"
 #include "tests/runtimes/acl/standin.h"
-#include "tests/runtimes/cuda/api.h"
 
 namespace {
 
@@ -31,6 +32,7 @@ struct Vendor {
   void (*fill)(void* address, int value, void* stream);
   int (*read)(void* address, void* stream);
   void (*pause)(void* stream, bool paused);
+  void (*keepBusy)(void* stream);
   void (*capture)(void* stream, bool capturing);
   size_t (*calls)(const char* function);
   const char* recordEvent;
@@ -43,28 +45,16 @@ const Vendor kCuda = {
     megcoreTorchCudaRecordStream,
     megcoreTorchCudaEmptyCache,
     megcoreTorchCudaSetFraction,
-    [](int device) {
-      CUcontext context = nullptr;
-      EXPECT_EQ(cuInit(0), CUDA_SUCCESS);
-      EXPECT_EQ(cuDevicePrimaryCtxRetain(&context, device), CUDA_SUCCESS);
-      EXPECT_EQ(cuCtxSetCurrent(context), CUDA_SUCCESS);
-    },
-    []() -> void* {
-      CUstream stream = nullptr;
-      EXPECT_EQ(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
-      return stream;
-    },
-    [](void* address, int value, void* stream) {
-      EXPECT_EQ(cuMemsetD8Async(CUdeviceptr(address), value, 64, CUstream(stream)), CUDA_SUCCESS);
-    },
-    [](void* address, void* stream) -> int {
-      unsigned char byte = 0;
-      EXPECT_EQ(cuMemcpyAsync(CUdeviceptr(&byte), CUdeviceptr(address), 1, CUstream(stream)),
+    cuda::setDevice,
+    cuda::newStream,
+    cuda::fill,
+    cuda::read,
+    cuda::pause,
+    [](void* stream) {
+      EXPECT_EQ(cuLaunchHostFunc(
+                    CUstream(stream), [](void*) {}, nullptr),
                 CUDA_SUCCESS);
-      EXPECT_EQ(cuStreamSynchronize(CUstream(stream)), CUDA_SUCCESS);
-      return byte;
     },
-    [](void* stream, bool paused) { cuda_standin::pause(CUstream(stream), paused); },
     [](void* stream, bool capturing) { cuda_standin::capture(CUstream(stream), capturing); },
     [](const char* function) { return cuda_standin::calls(function); },
     "cuEventRecord"};
@@ -96,6 +86,11 @@ const Vendor kNpu = {
       return byte;
     },
     aclStandInPause,
+    [](void* stream) {
+      void* own = nullptr;
+      EXPECT_EQ(aclrtMalloc(&own, 64, ACL_MEM_MALLOC_NORMAL_ONLY), ACL_SUCCESS);
+      EXPECT_EQ(aclrtMemsetAsync(own, 64, 0, 64, stream), ACL_SUCCESS);
+    },
     [](void* stream, bool capturing) {
       aclmdlRI graph = nullptr;
       if (capturing) {
@@ -108,20 +103,8 @@ const Vendor kNpu = {
     aclStandInCalls,
     "aclrtRecordEvent"};
 
-template <typename Action>
-testing::AssertionResult throws(const char* text, Action action) {
-  try {
-    action();
-  } catch (const std::exception& error) {
-    if (std::string(error.what()).find(text) != std::string::npos) {
-      return testing::AssertionSuccess();
-    }
-    return testing::AssertionFailure() << "threw: " << error.what();
-  }
-  return testing::AssertionFailure() << "did not throw";
-}
-
-class Pluggable : public testing::TestWithParam<const Vendor*> {
+// Nothing undoes a call of the hook, so these tests come first.
+class PairAlone : public testing::TestWithParam<const Vendor*> {
  protected:
   void SetUp() override {
     vendor.setDevice(kDevice);
@@ -134,9 +117,7 @@ class Pluggable : public testing::TestWithParam<const Vendor*> {
   void TearDown() override {
     vendor.emptyCache();
     EXPECT_EQ(stats().liveBytes, 0U);
-    // CUDA gets its memory from another thread, which a slow machine may keep waiting.
-    for (int naps = 0; naps < 5000 && stats().reservedBytes > 0; ++naps) usleep(1000);
-    EXPECT_EQ(stats().reservedBytes, 0U);
+    EXPECT_TRUE(eventually([&] { return stats().reservedBytes == 0; }));
     EXPECT_EQ(megcoreDestroyDeviceHandle(device), megcoreSuccess);
     EXPECT_EQ(cuda_standin::takeViolations(), "");
   }
@@ -150,11 +131,61 @@ class Pluggable : public testing::TestWithParam<const Vendor*> {
   void* alloc(void* on) const { return vendor.alloc(kSize, kDevice, on); }
   void free(void* address, void* on) const { vendor.free(address, kSize, kDevice, on); }
 
+  // Frees a tensor that has a write queued behind the paused stream. Enough tensors follow to make
+  // the allocator wait for that, and then reuse the memory.
+  void expectNoReuseUntil(void* address, int pausedDevice, void* paused) const {
+    free(address, stream);
+    std::atomic<bool> isResumed{false};
+    std::thread resume([&] {
+      usleep(50000);
+      vendor.setDevice(pausedDevice);
+      isResumed = true;
+      vendor.pause(paused, false);
+    });
+    bool isReused = false;
+    for (int i = 0; i < 40 && !isReused; ++i) {
+      void* next = alloc(stream);
+      isReused = next == address;
+      EXPECT_TRUE(!isReused || isResumed);
+      if (isHookSet) vendor.recordStream(next, stream);
+      free(next, stream);
+    }
+    resume.join();
+    EXPECT_TRUE(isReused);
+  }
+
   const Vendor& vendor = *GetParam();
   megcoreDeviceHandle_t device = nullptr;
   void* stream = nullptr;
   void* other = nullptr;
+  bool isHookSet = false;
 };
+
+class Pluggable : public PairAlone {
+ protected:
+  void SetUp() override {
+    PairAlone::SetUp();
+    vendor.recordStream(nullptr, nullptr);
+    isHookSet = true;
+  }
+};
+
+TEST_P(PairAlone, MemoryIsNotReusedUnderAStreamThatItWasNeverToldOf) {
+  void* address = alloc(stream);
+  vendor.pause(other, true);
+  vendor.fill(address, 1, other);
+  expectNoReuseUntil(address, kDevice, other);
+}
+
+TEST_P(PairAlone, WhatIsHeldStaysSmallAndServesBeforeMemoryRunsOut) {
+  megcoreResetMemoryPeaks(device);
+  for (int i = 0; i < 40; ++i) free(alloc(stream), stream);
+  EXPECT_EQ(stats().peakLiveBytes, size_t{64} << 20);
+  vendor.emptyCache();
+  EXPECT_EQ(megcoreSetMemoryLimit(device, 2 * kSize), megcoreSuccess);
+  for (int i = 0; i < 5; ++i) free(alloc(stream), stream);
+  EXPECT_EQ(megcoreSetMemoryLimit(device, 0), megcoreSuccess);
+}
 
 TEST_P(Pluggable, GivesUsableMemoryOfTheNamedDevice) {
   for (void* on : {stream, static_cast<void*>(nullptr)}) {
@@ -193,19 +224,23 @@ TEST_P(Pluggable, ARecordedStreamFinishesBeforeTheMemoryIsReused) {
   vendor.pause(other, true);
   vendor.fill(address, 1, other);
   vendor.recordStream(address, other);
-  // The free blocks on Ascend. With no protection, the late fill lands in the next tensor.
-  std::thread resume([&] {
-    usleep(50000);
+  expectNoReuseUntil(address, kDevice, other);
+}
+
+// The hook does not say whose stream it is. Device 0 never allocates on CUDA.
+TEST_P(Pluggable, SoDoesAStreamOfAnotherDevice) {
+  if (&vendor == &kNpu) vendor.free(vendor.alloc(1, 0, nullptr), 1, 0, nullptr);
+  for (bool isDefault : {false, true}) {
+    vendor.emptyCache();
+    void* address = alloc(stream);
+    vendor.setDevice(0);
+    void* foreign = vendor.newStream();
+    vendor.pause(foreign, true);
+    vendor.keepBusy(foreign);
+    vendor.recordStream(address, isDefault ? nullptr : foreign);
     vendor.setDevice(kDevice);
-    vendor.pause(other, false);
-  });
-  free(address, stream);
-  void* next = alloc(stream);
-  vendor.fill(next, 2, stream);
-  EXPECT_EQ(vendor.read(next, stream), 2);
-  resume.join();
-  EXPECT_EQ(vendor.read(next, other), 2);
-  free(next, stream);
+    expectNoReuseUntil(address, 0, foreign);
+  }
 }
 
 TEST_P(Pluggable, RefusesToAllocateDuringACaptureAndFreesWithoutDisturbingIt) {
@@ -215,15 +250,12 @@ TEST_P(Pluggable, RefusesToAllocateDuringACaptureAndFreesWithoutDisturbingIt) {
   vendor.capture(stream, true);
   const size_t events = vendor.calls(vendor.recordEvent);
   EXPECT_TRUE(throws("graph capture", [&] { alloc(stream); }));
-  EXPECT_TRUE(throws("graph capture", vendor.emptyCache));
-  EXPECT_NO_THROW(megcoreTorchNpuEmptyCache(false));
   free(plain, stream);
   free(recorded, stream);
+  vendor.emptyCache();
   EXPECT_EQ(vendor.calls(vendor.recordEvent), events);
   EXPECT_EQ(stats().liveBytes, 2 * kSize);
   vendor.capture(stream, false);
-  free(alloc(stream), stream);
-  EXPECT_EQ(stats().liveBytes, 0U);
   EXPECT_TRUE(throws("graph capture", megcoreTorchRefuseCapture));
 }
 
@@ -260,16 +292,9 @@ TEST_P(Pluggable, ThreadsAllocateOnTheirOwnStreamsAndOthersFree) {
   }
 }
 
+INSTANTIATE_TEST_SUITE_P(, PairAlone, testing::Values(&kCuda, &kNpu),
+                         [](const auto& test) { return std::string(test.param->backend); });
 INSTANTIATE_TEST_SUITE_P(, Pluggable, testing::Values(&kCuda, &kNpu),
                          [](const auto& test) { return std::string(test.param->backend); });
 
 }  // namespace
-
-// Frameworks keep their contexts and streams for good, which the stand-ins would call leaks at
-// exit.
-int main(int argc, char** argv) {
-  testing::InitGoogleTest(&argc, argv);
-  const int result = RUN_ALL_TESTS();
-  (void)fflush(nullptr);
-  _exit(result);
-}

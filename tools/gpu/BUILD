@@ -37,6 +37,7 @@ FILES = [
     "run.sh",
     "steps.sh",
     "torch_check.py",
+    "torch_habits.py",
     "torch_layouts.py",
     "//tests/bench:cuda_layouts.inc",
 ] + PROGRAMS

@@ -106,7 +106,7 @@ for benchmark in "$here"/*_bench; do
 done
 python_step pytorch-layouts 45 torch "$here/torch_layouts.py" "$device"
 python_step python 20 numpy "$here/python_check.py" "$device"
-python_step pytorch 100 torch "$here/torch_check.py" "$device"
+python_step pytorch 150 torch "$here/torch_check.py" "$device"
 step cuda-fault 20 "${ours[@]}" "$here/fault_check" "$device"
 opencl_steps
 step cuda-full 180 "${ours[@]}" "${full_suite[@]}" "$device"

@@ -95,19 +95,19 @@ static void add_pools(mc_snapshot* snapshot, const mc_account* account) {
 }
 
 megcoreStatus_t mc_snapshot_take(mc_device* device, mc_snapshot* snapshot) {
-  *layout = (mc_snapshot){0};
+  *snapshot = (mc_snapshot){0};
   mc_releases_collect(device);
   mc_account* account = device->account;
   mc_lock(&account->growth_lock);
   for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) mc_lock(&pool->lock);
   mc_lock(&mc_regions_lock);
   snapshot->is_incomplete = !mc_history_read(device, &snapshot->history);
-  mc_regions_visit(add_direct_allocation, &(survey){device, layout});
+  mc_regions_visit(add_direct_allocation, &(survey){device, snapshot});
   mc_unlock(&mc_regions_lock);
   add_pools(snapshot, account);
   for (mc_pool* pool = account->pools; pool != NULL; pool = pool->next) mc_unlock(&pool->lock);
   mc_unlock(&account->growth_lock);
-  if (!layout->is_incomplete) return megcoreSuccess;
+  if (!snapshot->is_incomplete) return megcoreSuccess;
   mc_snapshot_free(snapshot);
   return mc_fail_host_memory();
 }

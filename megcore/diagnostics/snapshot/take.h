@@ -1,6 +1,8 @@
 /* The layout of a device's memory at one moment, and the history that led to it. */
 #pragma once
 
+#include <megcore_pool.h>
+
 #include "megcore/base/array.h"
 #include "megcore/diagnostics/snapshot/history.h"
 
