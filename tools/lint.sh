@@ -17,7 +17,7 @@ while IFS= read -r -d '' file; do
   [[ -f $file ]] || continue
   case /$file in
     # These need MPI's or PyTorch's headers, so tests/frameworks/run.sh checks all but their format.
-    /examples/allreduce.c | /integrations/torch/cpu_allocator.cc) headers+=("$file") ;;
+    /examples/allreduce.c | /integrations/torch/c*_allocator.cc) headers+=("$file") ;;
     *.h | *.hpp) headers+=("$file") ;;
     *.c | *.cc) sources+=("$file") ;;
     */BUILD | */WORKSPACE | *.bazel | *.bzl) starlark+=("$file") ;;

@@ -39,7 +39,7 @@ aarch64_packages=(libgtest-dev libgoogle-glog-dev libgoogle-glog0v6 libgflags2.2
 # Debian 12 has no buildifier or ruff, so these come from conda-forge.
 linters=(buildifier=8.5 mypy=2.3 ruff=0.16)
 # What the adapters are tested against, also from conda-forge.
-frameworks=(pytorch-cpu=2.14 numpy=2 pip pytest pytest-xdist)
+frameworks=(pytorch-cpu=2.14 numpy=2 pip pytest pytest-xdist cuda-{cudart,crt}-dev_linux-64=13.0)
 
 usage() {
   cat <<'END'
