@@ -9,7 +9,8 @@
 extern "C" {
 
 // Memory for the stream's later work; null only for size 0. Throws on failure, because neither
-// framework checks the result. A stream that is capturing a graph is refused.
+// framework checks the result. A stream that is capturing a graph is refused, and so is Ascend
+// unless TASK_QUEUE_ENABLE is 0.
 MEGCORE_API void* megcoreTorchCudaAlloc(size_t size, int device, void* stream);
 MEGCORE_API void* megcoreTorchNpuAlloc(size_t size, int device, void* stream);
 

@@ -1,4 +1,7 @@
 // The functions of megcore_pluggable.h.
+#include <cstdlib>
+#include <cstring>
+
 #include "allocator/allocator.h"
 #include "megcore_pluggable.h"
 
@@ -10,6 +13,18 @@ namespace {
   fail(megcoreErrorUnsupported,
        "megcore's pluggable allocator does not support graph capture or private memory pools; on "
        "CUDA call megcore.torch.use_cuda_allocator(), and otherwise turn graphs off");
+}
+
+// An operator that waits in torch_npu's task queue is not yet on its stream, so no wait covers it.
+void requireNoTaskQueue() {
+  static std::atomic<bool> isOff{false};
+  if (isOff) return;
+  const char* setting = getenv("TASK_QUEUE_ENABLE");
+  isOff = setting != nullptr && strcmp(setting, "0") == 0;
+  if (isOff) return;
+  fail(megcoreErrorNotPermitted,
+       "megcore's allocator needs torch_npu's task queue off; start the process with "
+       "TASK_QUEUE_ENABLE=0");
 }
 
 class Pluggable {
@@ -68,6 +83,7 @@ void* megcoreTorchCudaAlloc(size_t size, int device, void* stream) {
 }
 
 void* megcoreTorchNpuAlloc(size_t size, int device, void* stream) {
+  megcore::pytorch::requireNoTaskQueue();
   return npu().allocate(size, {device, stream});
 }
 

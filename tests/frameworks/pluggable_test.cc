@@ -103,10 +103,17 @@ const Vendor kNpu = {
     aclStandInCalls,
     "aclrtRecordEvent"};
 
-// Nothing undoes a call of the hook, so these tests come first.
+// The setting is read until it is right, so this test comes first.
+TEST(TaskQueue, IsRefused) {
+  unsetenv("TASK_QUEUE_ENABLE");
+  EXPECT_TRUE(throws("TASK_QUEUE_ENABLE=0", [] { megcoreTorchNpuAlloc(1, 0, nullptr); }));
+}
+
+// Nothing undoes a call of the hook, so these come next.
 class PairAlone : public testing::TestWithParam<const Vendor*> {
  protected:
   void SetUp() override {
+    setenv("TASK_QUEUE_ENABLE", "0", 1);
     vendor.setDevice(kDevice);
     stream = vendor.newStream();
     other = vendor.newStream();

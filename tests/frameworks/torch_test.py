@@ -19,7 +19,7 @@ import megcore.torch
 import torch
 
 import megcore
-from megcore.torch import _shims
+from megcore.torch import _cuda_headers, _shims
 
 MIB = 1 << 20
 
@@ -108,8 +108,8 @@ class CpuAllocator(unittest.TestCase):
         self.assertGreater(pooled["pool"]["allocations"], 3000)
 
 
-class PluggableAllocators(unittest.TestCase):
-    """This PyTorch has no accelerator; pluggable_test.cc runs the functions themselves."""
+class CudaAllocator(unittest.TestCase):
+    """This PyTorch has no CUDA, but has its headers. allocator_test.cc runs the logic."""
 
     def test_cuda_is_refused_without_a_cuda_build(self) -> None:
         if torch.backends.cuda.is_built():
@@ -117,40 +117,72 @@ class PluggableAllocators(unittest.TestCase):
         with self.assertRaisesRegex(megcore.Error, "without CUDA"):
             megcore.torch.use_cuda_allocator()
 
+    def test_the_subclass_compiles_and_overrides_what_differs_between_releases(self) -> None:
+        if _shims.release() < (2, 10):
+            self.skipTest("this PyTorch is too old")
+        headers = _cuda_headers.options(int((torch.version.cuda or "13").split(".")[0]))
+        options = [*_shims._compile_options(), *headers, "-fsyntax-only", "-Wall", "-Wextra"]
+        options += ["-Werror", "-Wsuggest-override", "-Wno-error=suggest-override"]
+        command = ["g++", *options, str(_shims._SOURCES / "cuda_allocator.cc")]
+        result = subprocess.run(command, capture_output=True, text=True)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        # The compiler itself insists on the others, which are pure.
+        for name in ("createOrIncrefPool", "setUseOnOOM"):
+            self.assertRegex(result.stderr, rf"::{name}\(.*can be marked override")
+
+
+class CudaHeaders(unittest.TestCase):
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.root = Path(folder.name)
+
+    def install(self, name: str, version: int | None, has_crt: bool) -> str:
+        folder = self.root / name
+        (folder / "crt").mkdir(parents=True)
+        if version:
+            (folder / "cuda_runtime_api.h").write_text(f"#define CUDART_VERSION  {version}\n")
+        if has_crt:
+            (folder / "crt/host_config.h").touch()
+        return f"-isystem{folder}"
+
+    def find(self, major: int) -> list[str]:
+        with mock.patch.object(sys, "path", [str(self.root)]):
+            ours = [x for x in _cuda_headers._folders() if self.root in x.parents]
+        with mock.patch.object(_cuda_headers, "_folders", return_value=ours):
+            return list(_cuda_headers.options(major)[1:])
+
+    def test_wheels_serve_without_a_toolkit(self) -> None:
+        runtime_12 = self.install("nvidia/cuda_runtime/include", 12080, False)
+        with self.assertRaisesRegex(megcore.Error, "crt/host_config.h.*nvidia-cuda-nvcc-cu12"):
+            self.find(12)
+        triton = self.install("triton/backends/nvidia/include", 12080, True)
+        self.assertEqual(self.find(12), [runtime_12, triton])
+        with self.assertRaisesRegex(megcore.Error, "cuda_runtime_api.h of CUDA 13"):
+            self.find(13)
+        runtime_13 = self.install("nvidia/cu13/include", 13000, True)
+        self.assertEqual(self.find(13), [runtime_13])
+
+    def test_a_toolkit_is_found_by_its_variable(self) -> None:
+        toolkit = self.install("toolkit/include", 13000, True)
+        with mock.patch.dict(os.environ, CUDA_HOME=str(self.root / "toolkit")):
+            self.assertEqual(self.find(13), [toolkit])
+
+
+class NpuAllocator(unittest.TestCase):
+    """There is no torch_npu here. pluggable_test.cc runs the functions themselves."""
+
     def test_the_task_queue_is_refused(self) -> None:
         queue_on = mock.patch.dict(os.environ, TASK_QUEUE_ENABLE="1")
         with queue_on, self.assertRaisesRegex(megcore.Error, "TASK_QUEUE_ENABLE=0"):
             megcore.torch.use_npu_allocator()
-
-    def test_pytorchs_loader_gets_the_pair_and_the_hooks(self) -> None:
-        native = mock.Mock()
-        binding = mock.patch.multiple(
-            torch._C,
-            create=True,
-            _cuda_customAllocator=native.create,
-            _cuda_changeCurrentAllocator=native.change,
-        )
-        with binding, mock.patch("torch.backends.cuda.is_built", return_value=True):
-            megcore.torch.use_cuda_allocator()
-            megcore.torch.use_cuda_allocator()
-
-        def address(name: str) -> int | None:
-            function = _shims.load("pluggable.cc")[f"megcoreTorch{name}"]
-            return ctypes.cast(function, ctypes.c_void_p).value
-
-        allocator = native.create.return_value
-        native.create.assert_called_once_with(address("CudaAlloc"), address("CudaFree"))
-        allocator.set_record_stream_fn.assert_called_once_with(address("CudaRecordStream"))
-        allocator.set_begin_allocate_to_pool.assert_called_once_with(address("RefuseCapture"))
-        allocator.set_reset_fn.assert_called_once_with(address("CudaEmptyCache"))
-        allocator.set_memory_fraction_fn.assert_called_once_with(address("CudaSetFraction"))
-        native.change.assert_called_once_with(allocator)
 
     def test_torch_npu_gets_the_pair(self) -> None:
         memory = mock.Mock()
         module = types.SimpleNamespace(npu=types.SimpleNamespace(memory=memory))
         queue_off = mock.patch.dict(os.environ, TASK_QUEUE_ENABLE="0")
         with queue_off, mock.patch.dict(sys.modules, torch_npu=module):
+            megcore.torch.use_npu_allocator()
             megcore.torch.use_npu_allocator()
         path, *names = memory.NPUPluggableAllocator.call_args.args
         self.assertEqual(names, ["megcoreTorchNpuAlloc", "megcoreTorchNpuFree"])

@@ -244,7 +244,7 @@ def replay_graphs_that_share_a_pool() -> None:
     pool = torch.cuda.graph_pool_handle()
     for graph in graphs:
         with torch.cuda.graph(graph, pool=pool):
-            results.append(source.repeat(16)[-MIB:].clone())
+            results.append(torch.empty(16, MIB, device="cuda")[-1].copy_(source).clone())
     check.assertLess(torch.cuda.memory_reserved(), 2 * 16 * source.nbytes)
     torch.cuda.empty_cache()
     for graph, result in zip(graphs, results):

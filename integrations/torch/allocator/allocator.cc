@@ -29,8 +29,9 @@ megcoreStatus_t Allocator::place(Block& block) {
     return pool ? pool->allocate(computing, block)
                 : megcoreMallocAsync(computing, &block.address, block.size);
   };
+  const bool wasHolding = returns_.heldBytes() > 0;
   const megcoreStatus_t status = attempt();
-  if (status != megcoreErrorMemoryAllocation || returns_.heldBytes() == 0 || !mayWait()) {
+  if (status != megcoreErrorMemoryAllocation || !wasHolding || !mayWait()) {
     return status;
   }
   returns_.waitAndFreeHeld();

@@ -11,13 +11,12 @@ Block::~Block() {
 void Returns::giveBack(const Block& block) noexcept {
   try {
     if (!block.hasUnknownUses && freeInOrder(block)) return;
-    const Guard guard(lock_);
-    held_.push_back({block.address, block.size, block.stream});
-    heldBytes_ += block.size;
   } catch (const std::exception&) {
-    // megcore has logged the cause. The memory stays allocated, since it may be in use.
-    return;
+    // megcore has logged the cause. The memory may be in use, so it is held too.
   }
+  const Guard guard(lock_);
+  held_.push_back({block.address, block.size, block.stream});
+  heldBytes_ += block.size;
 }
 
 // False if no event can cover one of its uses.
@@ -48,6 +47,7 @@ bool Returns::freeInOrder(const Block& block) {
 }
 
 void Returns::waitAndFreeHeld() {
+  const Guard turn(waitLock_);
   std::unique_lock<std::mutex> guard(lock_);
   const std::vector<Held> due = std::exchange(held_, {});
   guard.unlock();

@@ -67,6 +67,7 @@ class Returns {
   bool freeInOrder(const Block& block);
 
   Streams& streams_;
+  std::mutex waitLock_;  // so that nobody runs out of memory which another thread is about to free
   std::mutex lock_;
   std::vector<Held> held_;
   std::atomic<size_t> heldBytes_{0};
