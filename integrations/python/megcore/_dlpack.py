@@ -109,7 +109,7 @@ def _torch_npu_queue(context: Context) -> int:
 
 def consumer_queue(context: Context, kind: int, stream: int | None) -> int | None:
     """The queue that stands for whoever takes device memory, or None if the host must wait."""
-    if kind == CUDA:
+    if kind == CUDA and stream != NO_STREAM:
         return context.queue(stream or _LEGACY_STREAM)
     torch = sys.modules.get("torch")
     if kind != EXTENSION or torch is None:
@@ -119,7 +119,7 @@ def consumer_queue(context: Context, kind: int, stream: int | None) -> int | Non
     if (context.backend, holder) != ("atlas", "npu"):
         raise BufferError(
             f"PyTorch would take memory of {context.name} for that of its device type {holder!r}, "
-            "since DLPack calls both kDLExtDev; ask for a copy on the host with device='cpu'"
+            "since DLPack calls both kDLExtDev; give it megcore.from_dlpack(x, 'cpu', copy=True)"
         )
     return _torch_npu_queue(context)
 
