@@ -7,6 +7,10 @@
 
 #include "checked.h"
 
+#ifndef MEGCORE_WITH_C10
+#error "Define MEGCORE_WITH_C10 for all of the adapter's files, so that they throw PyTorch's errors"
+#endif
+
 namespace megcore::pytorch {
 
 // megcore's counters never go back, so `reset` has their values at the last reset. It has no pools

@@ -13,7 +13,7 @@
 #pragma clang diagnostic ignored "-Winconsistent-missing-override"
 #endif
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 namespace {
 
 using c10::DeviceIndex;
@@ -97,7 +97,6 @@ class CudaAllocator final : public caching::CUDAAllocator {
   void raw_delete(void* address) override { giveBack(address); }
   c10::DeleterFnPtr raw_deleter() const override { return giveBack; }
 
-  // A tensor over foreign memory may start at an address that is ours all the same.
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
     logic().recordStream(data.get(), Stream{stream.device_index(), stream.stream()});
   }
@@ -306,12 +305,12 @@ class CudaAllocator final : public caching::CUDAAllocator {
 };
 
 }  // namespace
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 // Call it before anything uses CUDA, and while no other thread uses PyTorch. A second call does
 // nothing.
 extern "C" MEGCORE_API megcoreStatus_t megcoreTorchUseCudaAllocator() {
-  using namespace megcore::pytorch;
+  using namespace megcore::pytorch::pools;
   caching::CUDAAllocator* former = caching::get();
   if (former->name() == "megcore") return megcoreSuccess;
   if (former->initialized()) {

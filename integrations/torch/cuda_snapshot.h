@@ -9,7 +9,7 @@
 
 #include "allocator/history.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
@@ -109,6 +109,6 @@ class SnapshotConverter {
   caching::SnapshotInfo result_{};
 };
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_CUDA_SNAPSHOT_H_

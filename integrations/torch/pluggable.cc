@@ -5,7 +5,7 @@
 #include "allocator/allocator.h"
 #include "megcore_pluggable.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 namespace {
 
 // The hooks that would tell of a graph's pool are not among these functions.
@@ -73,17 +73,17 @@ Pluggable& npu() {
 }
 
 }  // namespace
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
-using megcore::pytorch::cuda;
-using megcore::pytorch::npu;
+using megcore::pytorch::pools::cuda;
+using megcore::pytorch::pools::npu;
 
 void* megcoreTorchCudaAlloc(size_t size, int device, void* stream) {
   return cuda().allocate(size, {device, stream});
 }
 
 void* megcoreTorchNpuAlloc(size_t size, int device, void* stream) {
-  megcore::pytorch::requireNoTaskQueue();
+  megcore::pytorch::pools::requireNoTaskQueue();
   return npu().allocate(size, {device, stream});
 }
 
@@ -124,5 +124,5 @@ void megcoreTorchNpuSetFraction(double fraction, int device) {
 }
 
 void megcoreTorchRefuseCapture() {
-  megcore::pytorch::refuseCapture();
+  megcore::pytorch::pools::refuseCapture();
 }

@@ -7,7 +7,7 @@
 
 #include "tests/frameworks/allocator_support.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 namespace {
 
 constexpr size_t kMiB = size_t{1} << 20;
@@ -494,4 +494,4 @@ TEST_F(CudaAllocator, ThreadsAllocateRecordAndTakeSnapshotsAtOnce) {
 }
 
 }  // namespace
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

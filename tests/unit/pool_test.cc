@@ -16,6 +16,29 @@
 
 namespace {
 
+TEST(Pool, AVisitorGetsTheLayoutWithItsPoolsAndThenTheHistory) {
+  using Items = std::vector<megcoreSnapshotItem_t>;
+  const Scene sim("sim");
+  megcorePool_t pool = nullptr;
+  void* block = nullptr;
+  OK(megcoreCreatePool(&pool, sim.device));
+  OK(megcoreRecordMemoryHistory(sim.device, 1));
+  OK(megcoreMallocFromPool(sim.a, pool, &block, kMiB + 1));
+  const auto keep = [](void* user, const megcoreSnapshotItem_t* item) {
+    if (item->kind != megcoreSnapshotUnusedBlock) static_cast<Items*>(user)->push_back(*item);
+  };
+  Items items;
+  OK(megcoreVisitMemorySnapshot(sim.device, keep, &items));
+  EXPECT_EQ(megcoreVisitMemorySnapshot(sim.device, nullptr, nullptr), megcoreErrorInvalidArgument);
+  OK(megcoreFreeAsync(sim.a, block));
+  OK(megcoreDestroyPool(pool));
+  ASSERT_EQ(items.size(), 3U);
+  EXPECT_EQ(items[0].pool, pool);
+  EXPECT_EQ(items[1].requestedBytes, kMiB + 1);
+  EXPECT_EQ(items[2].kind, megcoreSnapshotAllocation);
+  EXPECT_EQ(items[2].address, block);
+}
+
 TEST(Pool, AHitMakesNoCallEvenOnABusyHandle) {
   const Scene sim("sim");
   OK(megcoreSimPause(sim.a));

@@ -363,6 +363,19 @@ void follow(const Sim& waiter, const Sim& source) {
   ASSERT_OK(megcoreDestroyEvent(event));
 }
 
+TEST(PeerAccess, NeedsALink) {
+  const Sim first("sim:0");
+  const Sim second("sim:1");
+  const Sim apart("sim:2,peers=off");
+  const Sim opaque("sim:3,opaque");
+  EXPECT_OK(megcoreEnablePeerAccess(first.device, second.device));
+  EXPECT_OK(megcoreEnablePeerAccess(apart.device, apart.device));
+  EXPECT_EQ(megcoreEnablePeerAccess(first.device, apart.device), megcoreErrorUnsupported);
+  EXPECT_EQ(megcoreEnablePeerAccess(apart.device, first.device), megcoreErrorUnsupported);
+  EXPECT_EQ(megcoreEnablePeerAccess(first.device, opaque.device), megcoreErrorUnsupported);
+  EXPECT_EQ(megcoreEnablePeerAccess(first.device, nullptr), megcoreErrorInvalidDeviceHandle);
+}
+
 TEST(PeerWait, IsQueuedAndOutlivesTheOtherDevice) {
   Sim second("sim:1,peer_waits");
   char* dst = second.allocate(8);

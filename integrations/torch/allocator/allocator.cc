@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 void* Allocator::allocate(size_t size, Stream stream) {
   if (size == 0) return nullptr;
@@ -123,4 +123,4 @@ void Allocator::enablePeerAccess(int ordinal, int peer) {
   require(megcoreEnablePeerAccess(streams_.device(ordinal), streams_.device(peer)));
 }
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

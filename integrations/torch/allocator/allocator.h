@@ -10,7 +10,7 @@
 #include "history.h"
 #include "private_pool.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 // Make it with `new` and keep it: tensors are still freed while the process exits.
 class Allocator {
@@ -115,6 +115,6 @@ class Allocator {
   std::vector<Observer> observers_;
 };
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_ALLOCATOR_ALLOCATOR_H_

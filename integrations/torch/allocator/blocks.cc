@@ -2,7 +2,7 @@
 
 #include "../checked.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 Block::~Block() {
   if (address != nullptr) returns.giveBack(*this);
@@ -65,4 +65,4 @@ void Returns::waitAndFreeHeld() {
   }
 }
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

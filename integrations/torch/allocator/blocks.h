@@ -9,7 +9,7 @@
 
 #include "streams.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 // PyTorch's name for a private pool.
 using PoolId = std::pair<unsigned long long, unsigned long long>;
@@ -73,6 +73,6 @@ class Returns {
   std::atomic<size_t> heldBytes_{0};
 };
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_ALLOCATOR_BLOCKS_H_

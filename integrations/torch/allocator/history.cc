@@ -5,7 +5,7 @@
 
 #include "../checked.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 namespace {
 
 int64_t now() {
@@ -95,4 +95,4 @@ void History::addCalls(int ordinal, Snapshot& snapshot) {
   }
 }
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

@@ -7,7 +7,7 @@
 
 #include "blocks.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 struct SnapshotItem : megcoreSnapshotItem_t {
   PoolId poolId = kDefaultPool;
@@ -59,6 +59,6 @@ class History {
   std::map<int, std::deque<Call>> calls_;  // of the devices that record
 };
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_ALLOCATOR_HISTORY_H_

@@ -7,7 +7,7 @@
 #include "../checked.h"
 #include "blocks.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 using PoolHandle =
     std::unique_ptr<std::remove_pointer_t<megcorePool_t>, decltype(&megcoreDestroyPool)>;
@@ -47,6 +47,6 @@ struct PrivatePool {
   std::set<BlockPtr> graphInputs;
 };
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_ALLOCATOR_PRIVATE_POOL_H_

@@ -3,7 +3,7 @@
 
 #include "allocator.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 megcoreMemoryStats_t Allocator::stats(int ordinal) {
   const bool isOpen = streams_.openDevices().count(ordinal) != 0;
@@ -62,4 +62,4 @@ void Allocator::describe(int ordinal, Snapshot& snapshot) {
   }
 }
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

@@ -3,7 +3,7 @@
 
 #include "allocator.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 Allocator::PoolPtr Allocator::findPool(int ordinal, PoolId id) {
   const auto found = pools_.find({ordinal, id});
@@ -127,4 +127,4 @@ std::vector<void*> Allocator::restore(const Checkpoint& checkpoint) {
   return addresses;
 }
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

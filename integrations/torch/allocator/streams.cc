@@ -2,7 +2,7 @@
 
 #include "../checked.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 namespace {
 
 // Creating may wait for the device, so it happens outside the lock, and the loser of a race
@@ -95,4 +95,4 @@ void Streams::synchronizeAll() {
   vendor_.synchronizeAll(contexts);
 }
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

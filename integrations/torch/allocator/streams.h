@@ -8,7 +8,7 @@
 
 #include "vendor.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 using Guard = std::lock_guard<std::mutex>;
 
@@ -58,6 +58,6 @@ class Streams {
   std::map<int, megcoreComputingHandle_t> followers_;  // which only wait for other devices
 };
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_ALLOCATOR_STREAMS_H_

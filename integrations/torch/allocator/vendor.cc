@@ -9,7 +9,7 @@
 
 #include "../checked.h"
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 namespace {
 
 // Null if the runtime has no such function.
@@ -105,4 +105,4 @@ void aclSynchronizeAll(const std::set<void*>& contexts) {
 const Vendor kCudaVendor = {megcorePlatformCUDA, cudaCaptureOf, cudaSynchronizeAll};
 const Vendor kAscendVendor = {megcorePlatformAtlas, aclCaptureOf, aclSynchronizeAll};
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <set>
 
-namespace megcore::pytorch {
+namespace megcore::pytorch::pools {
 
 // Its functions use the runtime that megcore has loaded, so a device must be open.
 struct Vendor {
@@ -22,6 +22,6 @@ struct Vendor {
 extern const Vendor kCudaVendor;
 extern const Vendor kAscendVendor;
 
-}  // namespace megcore::pytorch
+}  // namespace megcore::pytorch::pools
 
 #endif  // MEGCORE_INTEGRATIONS_TORCH_ALLOCATOR_VENDOR_H_
