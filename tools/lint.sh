@@ -12,17 +12,20 @@ for file; do
 done
 cd "$root"
 
-headers=() sources=() starlark=() shell=() python=()
+headers=() sources=() adapters=() starlark=() shell=() python=() typed=()
 while IFS= read -r -d '' file; do
   [[ -f $file ]] || continue
   case /$file in
-    # These need MPI's or PyTorch's headers, so tests/frameworks/run.sh checks all but their format.
-    /examples/allreduce.c | /integrations/torch/c*_allocator.cc) headers+=("$file") ;;
+    # These need MPI's or CUDA's headers, so tests/frameworks/run.sh checks all but their format.
+    /examples/allreduce.c | /integrations/torch/cuda_allocator.cc) headers+=("$file") ;;
+    /integrations/torch/cpu_allocator.cc | /integrations/torch/device/*.cc) adapters+=("$file") ;;
     *.h | *.hpp) headers+=("$file") ;;
     *.c | *.cc) sources+=("$file") ;;
     */BUILD | */WORKSPACE | *.bazel | *.bzl) starlark+=("$file") ;;
     *.sh | /.ci/run) shell+=("$file") ;;
-    *.py) python+=("$file") ;;
+    /tests/frameworks/device/bench.py) python+=("$file") typed+=("$file") ;;
+    /tests/frameworks/device/*.py) python+=("$file") ;;
+    *.py) python+=("$file") typed+=("$file") ;;
   esac
 done < <(git ls-files -z --cached --others --exclude-standard -- "${files[@]}")
 wait $! || die "cannot list the files; this needs a git checkout"
@@ -64,12 +67,25 @@ clang_tidy() {
   printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy_one "$@"' - "$database"
 }
 
-check $((${#headers[@]} + ${#sources[@]})) clang-format --dry-run --Werror "${headers[@]}" "${sources[@]}"
+# Reading PyTorch's headers takes most of the time, so its adapters are checked as one source.
+tidy_adapters() (
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  printf '#include "%s"\n' "$@" >"$work/all.cc"
+  cp .clang-tidy "$work"
+  printf '%s\n' -std=c++20 -I"$root"{,/hal/include,/megcore/include} \
+    -isystem"$frameworks_prefix/include" >"$work/compile_flags.txt"
+  tidy_one "$work" "$work/all.cc"
+)
+
+formatted=("${headers[@]}" "${sources[@]}" "${adapters[@]}")
+check ${#formatted[@]} clang-format --dry-run --Werror "${formatted[@]}"
 check ${#starlark[@]} buildifier -mode=check -lint=warn "${starlark[@]}"
 check ${#shell[@]} shellcheck --external-sources "${shell[@]}"
 check ${#python[@]} ruff format --quiet --diff "${python[@]}"
 check ${#python[@]} ruff check --quiet "${python[@]}"
-check ${#python[@]} mypy --no-error-summary "${python[@]}"
+check ${#typed[@]} mypy --no-error-summary "${typed[@]}"
+check ${#adapters[@]} tidy_adapters "${adapters[@]}"
 check ${#sources[@]} clang_tidy "${sources[@]}"
 
 ((${#failed[@]} == 0)) || die "failed: ${failed[*]}"

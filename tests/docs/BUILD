@@ -53,6 +53,8 @@ _SOURCES = glob(["*.c"]) + [
     "//devices/minimal:minimal.c",
     "//examples:sources",
     "//examples/network:sources",
+    "//tests/frameworks:device/first_sample.py",
+    "//tests/frameworks:device/relu_sample.py",
     "//tests/frameworks:dlpack_sample.py",
     "//tests/frameworks:manual_test.py",
     "//tests/frameworks:readme_sample.py",

@@ -1,8 +1,10 @@
 load("//tests/runtimes/acl:defs.bzl", "acl_env", "acl_library")
-load("//tools/bazel:defs.bzl", "mc_cc_test")
+load("//tools/bazel:defs.bzl", "mc_c_library", "mc_cc_test")
 
 # The other tests of this folder need PyTorch or MPI, and run.sh runs them.
 exports_files([
+    "device/first_sample.py",
+    "device/relu_sample.py",
     "dlpack_sample.py",
     "manual_test.py",
     "readme_sample.py",
@@ -50,4 +52,12 @@ mc_cc_test(
         "//integrations/torch:allocator",
         "//tests/runtimes/cuda:api",
     ],
+)
+
+# device/bench.py compiles this itself. The target gives it warnings and clang-tidy.
+mc_c_library(
+    name = "device_bench",
+    srcs = ["device/bench.c"],
+    tags = ["native-only"],
+    deps = ["//megcore/include"],
 )

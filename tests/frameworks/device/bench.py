@@ -16,10 +16,10 @@ from ctypes import c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, Callable
 
+import megcore.torch
 import torch
 
 import megcore
-import megcore.torch
 
 ROUNDS = 31
 UPLOAD, DOWNLOAD = 1, 2
@@ -76,12 +76,21 @@ def measure(spec: str, baseline: ctypes.CDLL) -> None:
         host = torch.randint(256, (size,), dtype=torch.uint8)
         there, on_cpu = host.to(device), in_python(host.clone().copy_, host)
         count = min(1000, max(1, (32 << 20) // size))
-        for way, kind, dst, src in ("upload", UPLOAD, there, host), ("download", DOWNLOAD, host, there):
+        for way, kind, dst, src in (
+            ("upload", UPLOAD, there, host),
+            ("download", DOWNLOAD, host, there),
+        ):
             ends = c_void_p(dst.data_ptr()), c_void_p(src.data_ptr())
             calls = in_c(baseline.copy_and_wait, queue, *ends, c_size_t(size), kind)
             row(f"{way} {name}", count, in_python(dst.copy_, src), calls, on_cpu)
     ours, on_cpu = (in_python(torch.empty, 1024, device=x) for x in (device, torch.device("cpu")))
-    row("allocation 4 KiB", 5000, ours, in_c(baseline.allocate_and_free, queue, c_size_t(4096)), on_cpu)
+    row(
+        "allocation 4 KiB",
+        5000,
+        ours,
+        in_c(baseline.allocate_and_free, queue, c_size_t(4096)),
+        on_cpu,
+    )
 
 
 def main() -> None:

@@ -3,11 +3,11 @@
 import gc
 import types
 
+import megcore.torch
 import pytest
 import torch
 
 import megcore
-import megcore.torch
 
 # run.sh puts the plugins in MEGCORE_PLUGINS.
 SPECS = ["sim:0", "sim:1,opaque", "opencl", "cpu", "minimal"]

@@ -1,8 +1,7 @@
 """The first example of docs/pytorch.md, which operators_test.py runs."""
 
-import torch
-
 import megcore.torch
+import torch
 
 device = megcore.torch.register_device("sim")
 

@@ -3,12 +3,11 @@
 import runpy
 from pathlib import Path
 
+import megcore.torch
 import pytest
 import torch
-from torch.testing import assert_close
-
-import megcore.torch
 from megcore.torch import fallback_counts
+from torch.testing import assert_close
 
 F = torch.nn.functional
 
@@ -97,7 +96,9 @@ def test_an_operator_whose_general_kernel_only_throws(sim):
 def test_fallbacks_are_counted(sim):
     x = torch.ones(3, device=sim)
     x.sin().sin().half()
-    assert fallback_counts() == fallback_counts(reset=True) == {"aten::sin.out": 2, "aten::copy_": 1}
+    assert (
+        fallback_counts() == fallback_counts(reset=True) == {"aten::sin.out": 2, "aten::copy_": 1}
+    )
     assert not fallback_counts()
 
 

@@ -2,10 +2,10 @@
 
 import ctypes
 
+import megcore.torch
 import torch
 
 import megcore
-import megcore.torch
 
 SOURCE = """
 kernel void relu(global float* y, ulong y_at, global const float* x, ulong x_at, ulong count) {

@@ -12,11 +12,10 @@ import unittest
 import warnings
 from pathlib import Path
 
+import megcore.torch
 import torch
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map
-
-import megcore.torch
 
 MANUAL = Path(__file__).parents[3] / "docs/pytorch.md"
 
@@ -75,10 +74,14 @@ def outcome(op, variant, sample, device):
     flowing = [x for x in results if getattr(x, "requires_grad", False)]
     if flowing:
         leaves = [x for x in tensors if x.requires_grad]
-        weights = [torch.randn(x.shape, dtype=x.dtype, generator=torch.Generator()) for x in flowing]
+        weights = [
+            torch.randn(x.shape, dtype=x.dtype, generator=torch.Generator()) for x in flowing
+        ]
         weights = [weight.to(x.device) for weight, x in zip(weights, flowing)]
         results += torch.autograd.grad(flowing, leaves, weights, allow_unused=True)
-    return [x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in results + tensors] + layouts
+    return [
+        x.detach().cpu() if isinstance(x, torch.Tensor) else x for x in results + tensors
+    ] + layouts
 
 
 def forms(op):
@@ -125,7 +128,9 @@ def disagreements(chosen, dtype, device, gradients=False):
                 assert count > 0, "no sample ran on the CPU"
                 calls += count
             except Exception as error:
-                found[op.full_name] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+                found[op.full_name] = (
+                    f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+                )
     return found, calls
 
 

@@ -4,11 +4,11 @@ import contextlib
 import ctypes
 import threading
 
+import megcore.torch
 import pytest
 import torch
 
 import megcore
-import megcore.torch
 
 MIB = 1 << 20
 

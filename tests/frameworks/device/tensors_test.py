@@ -6,12 +6,11 @@ import itertools
 import pickle
 import random
 
+import megcore.torch
 import pytest
 import torch
 from conftest import SPECS
 from torch.testing import assert_close
-
-import megcore.torch
 
 TYPES = [torch.bool, torch.uint8, torch.int16, torch.bfloat16, torch.float32, torch.complex128]
 

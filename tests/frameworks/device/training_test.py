@@ -3,13 +3,12 @@
 import copy
 import functools
 
+import megcore.torch
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-
-import megcore.torch
 
 
 class Transformer(nn.Module):

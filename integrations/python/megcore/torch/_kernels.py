@@ -86,7 +86,9 @@ class _Kernels:
         return out
 
     def add(self, queue: Queue, a: Any, b: Any, *, alpha: Any = 1, out: Any) -> Any:
-        if not (self._module(queue.device) and type(alpha) in (int, float) and _are_plain(out, a, b)):
+        if not (
+            self._module(queue.device) and type(alpha) in (int, float) and _are_plain(out, a, b)
+        ):
             return NotImplemented
         if not (out.shape in (a.shape, b.shape) and _expands_to(a, out) and _expands_to(b, out)):
             return NotImplemented

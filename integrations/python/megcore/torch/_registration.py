@@ -17,7 +17,9 @@ _lock = threading.Lock()
 
 def _require_free_slot() -> None:
     name = torch._C._get_privateuse1_backend_name()
-    has_kernels = torch._C._dispatch_has_kernel_for_dispatch_key("aten::empty_strided", "PrivateUse1")
+    has_kernels = torch._C._dispatch_has_kernel_for_dispatch_key(
+        "aten::empty_strided", "PrivateUse1"
+    )
     if name != _FREE_SLOT or has_kernels or hasattr(torch, _FREE_SLOT):
         raise Error(
             f"PyTorch has one slot for a device from outside, and '{name}' holds it. Use megcore "
