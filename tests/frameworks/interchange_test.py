@@ -227,6 +227,8 @@ def test_pytorch_is_not_given_simulated_memory():
     with pytest.raises(BufferError, match="PyTorch would take memory of sim:0"):
         torch.from_dlpack(buffer)
     assert megcore.from_dlpack(buffer).address == buffer.address
+    with pytest.raises(megcore.Error, match="not on cpu:0; pass copy=True"):
+        megcore.from_dlpack(buffer, "cpu")
 
 
 @pytest.mark.parametrize(("kind", "message"), [("megcore", "which megcore"), ("npu", "npu:0")])

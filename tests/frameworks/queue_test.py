@@ -177,6 +177,17 @@ def test_pinned_copies_and_fills_do_not_block(device, queue):
     assert event.done
 
 
+def test_a_copy_or_fill_of_an_array_is_complete_on_return(sim_device):
+    pinned = np.asarray(megcore.empty(4, device=sim_device, pinned=True))
+    queue, buffer = megcore.Queue(sim_device), megcore.empty(4, device=sim_device)
+    queue.fill(pinned, 1)
+    assert pinned.tolist() == [1] * 4
+    queue.copy(buffer, pinned)
+    pinned[:] = 0
+    queue.copy(pinned, buffer)
+    assert pinned.tolist() == [1] * 4
+
+
 def test_a_queue_waits_for_an_event_or_a_queue(device, queue):
     for point in (queue.record, lambda: queue):
         with megcore.Queue(device) as follower, held(queue):
@@ -443,6 +454,6 @@ def test_threads_share_a_device_and_exit_finds_work_queued():
             print(list(threads.map(round_trip, range(200))) == list(range(200)))
         queue = megcore.Queue("cpu")
         for _ in range(50):
-            queue.fill(bytearray(1 << 20), 1)
+            queue.fill(megcore._buffer.as_buffer(bytearray(1 << 20)), 1)
     """
     assert run_python(code) == "True\n"

@@ -284,4 +284,7 @@ def from_dlpack(
         return theirs._duplicate(chosen or theirs._context, theirs._on_host and not chosen)
     if isinstance(source, Buffer) and (chosen or source._context).name == source._device_name:
         return source[...]
+    if isinstance(source, Buffer) and chosen and not source._on_host:
+        refusal = f"{source!r} is not on {chosen.name}; pass copy=True"
+        raise failure(_abi.megcoreErrorInvalidArgument, refusal)
     return Buffer(_dlpack.take(source, chosen))

@@ -69,6 +69,9 @@ class Recorder(Queue):
         """A recorder runs nothing, so this is refused."""
         check(core.megcoreSynchronize(self.handle))
 
+    def _wait_unless_buffers(self, *tensors: Any) -> None:
+        pass
+
     def copy(self, destination: Any, source: Any) -> None:
         """Host memory must be pinned."""
         as_buffer(destination)._copy(as_buffer(source), self.handle, None)

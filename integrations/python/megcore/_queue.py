@@ -107,13 +107,22 @@ class Queue(OnDevice):
     def copy(self, destination: Any, source: Any) -> None:
         """Copies between buffers or arrays of one shape and type, in any layouts.
 
-        With host memory that is not pinned, the copy is complete on return.
+        It waits if a side is not a `Buffer`, or is host memory that would have to be staged.
         """
         as_buffer(destination)._copy(as_source(source), self.handle, self._context)
+        self._wait_unless_buffers(destination, source)
+
+    def _wait_unless_buffers(self, *tensors: Any) -> None:
+        """Nothing would order the caller's next use of another library's array."""
+        if not all(isinstance(x, Buffer) for x in tensors):
+            self.synchronize()
 
     def fill(self, destination: Any, value: complex | bytes) -> None:
-        """Sets each element to a number, or to the bytes of one element."""
-        buffer = as_buffer(destination)
+        """Sets each element to a number, or to the bytes of one. It waits as `copy` does."""
+        self._fill(as_buffer(destination), value)
+        self._wait_unless_buffers(destination)
+
+    def _fill(self, buffer: Buffer, value: complex | bytes) -> None:
         layout = buffer._layout
         size, spare_bits = divmod(layout.element_bits, 8)
         if spare_bits:
