@@ -73,7 +73,7 @@ tidy_adapters() (
   trap 'rm -rf "$work"' EXIT
   printf '#include "%s"\n' "$@" >"$work/all.cc"
   cp .clang-tidy "$work"
-  printf '%s\n' -std=c++20 -I"$root"{,/hal/include,/megcore/include} \
+  printf '%s\n' -std=c++20 -DMEGCORE_WITH_C10 -I"$root"{,/hal/include,/megcore/include} \
     -isystem"$frameworks_prefix/include" >"$work/compile_flags.txt"
   tidy_one "$work" "$work/all.cc"
 )

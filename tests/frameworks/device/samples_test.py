@@ -1,6 +1,6 @@
 """PyTorch's own operator samples (OpInfo), on sim against the CPU.
 
-As a program it prints each operator that disagrees, and can take other devices, types and gradients:
+As a program it prints each operator that disagrees, and takes other devices, types and gradients:
 samples_test.py [--device SPEC] [--dtype NAME] [--gradients] [OPERATOR...]
 """
 

@@ -29,16 +29,15 @@ def adapter() -> Any:
 def resolve(device: DeviceName) -> Any:
     """The torch.device, with its index."""
     adapter()
-    if device is None or isinstance(device, int):
-        device = torch.device(TYPE, device)
-    device = torch.device(device)
-    if device.type != TYPE:
-        raise ValueError(f"expected a megcore device, but got {device}")
-    if device.index is None:
+    is_index = device is None or isinstance(device, int)
+    named = torch.device(TYPE, device) if is_index else torch.device(device)
+    if named.type != TYPE:
+        raise ValueError(f"expected a megcore device, but got {named}")
+    if named.index is None:
         return torch.device(TYPE, torch.accelerator.current_device_index())
-    if device.index >= len(registered):
-        raise ValueError(f"there is no device {device}; {len(registered)} are registered")
-    return device
+    if named.index >= len(registered):
+        raise ValueError(f"there is no device {named}; {len(registered)} are registered")
+    return named
 
 
 def queue_for(device: Any, tensors: Sequence[Any]) -> Queue:

@@ -56,7 +56,8 @@ def device_count() -> int:
 
 
 def get_device_name(device: DeviceName = None) -> str:
-    return _devices.registered[resolve(device).index].info.name
+    index: int = resolve(device).index
+    return _devices.registered[index].info.name
 
 
 def set_device(device: DeviceName) -> None:
