@@ -224,11 +224,42 @@ def test_pythons_own_arrays_are_copied():
 
 def test_pytorch_is_not_given_simulated_memory():
     buffer = megcore.empty(2, device="sim")
-    with pytest.raises(BufferError, match="PyTorch would take memory of sim:0"):
+    with pytest.raises(BufferError, match="on sim:0, and PyTorch cannot use it"):
         torch.from_dlpack(buffer)
+    # Other consumers get it, as long as no extension of PyTorch's could take it for its own.
+    other = Giving(buffer.__dlpack__())
+    other.__dlpack_device__ = buffer.__dlpack_device__
+    assert megcore.from_dlpack(other, "sim").address == buffer.address
     assert megcore.from_dlpack(buffer).address == buffer.address
     with pytest.raises(megcore.Error, match="not on cpu:0; pass copy=True"):
         megcore.from_dlpack(buffer, "cpu")
+    with pytest.raises(megcore.Error, match="pass copy=True"):
+        megcore.from_dlpack(np.ones(2), "sim")
+
+
+@pytest.mark.skipif("OPENCL_PLUGIN" not in os.environ, reason="needs the plugin that run.sh builds")
+def test_pytorch_is_not_given_opencl_memory():
+    """It would free the tensor and then fail, and the capsule would free it again."""
+    code = """
+        import megcore, sys, types
+        names = types.SimpleNamespace
+        sys.modules["torch"] = names(_C=names(_get_privateuse1_backend_name=lambda: "npu"))
+        buffer = megcore.empty(2, device="opencl")
+        buffer.__dlpack__()
+        try:
+            exec("buffer.__dlpack__()", {"__name__": "torch.utils.dlpack", "buffer": buffer})
+        except BufferError as error:
+            print(error)
+    """
+    assert "PyTorch cannot use it" in run_python(code, MEGCORE_PLUGINS=os.environ["OPENCL_PLUGIN"])
+
+
+def test_other_libraries_may_set_the_types_of_pythons_functions(monkeypatch):
+    for name in ("Py_IncRef", "PyObject_GetBuffer", "PyBuffer_Release", "PyBuffer_IsContiguous"):
+        monkeypatch.setattr(getattr(ctypes.pythonapi, name), "argtypes", [ctypes.c_int])
+    buffer = megcore.empty(2, "uint8")
+    buffer.copy_from(b"ab")
+    assert b"".join([buffer]) == b"ab"
 
 
 @pytest.mark.parametrize(("kind", "message"), [("megcore", "which megcore"), ("npu", "npu:0")])
@@ -275,6 +306,7 @@ def test_an_exchange_with_torch_npu_is_ordered_on_its_stream():
             device=Names(type="npu"), __dlpack_device__=lambda: (12, 1), __dlpack__=lambda: capsule
         )
         waits(ours, theirs, lambda: (ours.fill(exported, 0), exported.__dlpack__()))
+        os.environ["TASK_QUEUE_ENABLE"] = "1"  # An import does not mind.
         waits(theirs, ours, lambda: ours.fill(megcore.from_dlpack(tensor, device), 0))
         for refused, setting in [(megcore.empty(1, device="sim"), "0"), (exported, "1")]:
             os.environ["TASK_QUEUE_ENABLE"] = setting

@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators, no-check-untyped-defs
 
+import contextlib
 import copy
 import ctypes
 import gc
@@ -10,6 +11,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -17,6 +19,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from megcore._library import core
 from package_rig import SPECS, download, eventually, held, kernel, run_python, upload
 
 import megcore
@@ -40,6 +43,8 @@ def test_devices_are_equal_by_backend_and_ordinal():
     assert megcore.Device("cpu") == megcore.Device(" CPU:0")
     assert len({megcore.Device(x) for x in ("sim", "sim:0,seed=4", "sim:2", "cpu")}) == 3
     assert megcore.Device("cpu") != "cpu"
+    with pytest.raises(TypeError, match="name such as"):
+        megcore.Device(0)
 
 
 def test_a_pickled_device_keeps_its_options(monkeypatch):
@@ -160,6 +165,39 @@ def test_buffers_order_the_queues_that_use_them(sim_device):
     assert (download(result) == 1).all()
 
 
+@pytest.mark.parametrize("call", ["megcoreCopyStrided", "megcoreFill", "megcoreLaunch"])
+def test_work_stays_ordered_if_another_thread_comes_just_before_it(call, monkeypatch):
+    first, second, later = (megcore.Queue("sim") for _ in range(3))
+    matrix, column = upload(np.zeros((3, 3)), "sim"), upload(np.ones(3), "sim")
+    idle, original = kernel(first.device, "idle"), getattr(core, call)
+
+    def interleaved(*arguments):
+        monkeypatch.undo()
+        second.copy(matrix[::2, 0], column[:2])
+        stack.enter_context(held(first))
+        return original(*arguments)
+
+    with contextlib.ExitStack() as stack:
+        monkeypatch.setattr(core, call, interleaved)
+        if call == "megcoreCopyStrided":
+            first.copy(matrix[1], column)
+        elif call == "megcoreFill":
+            first.fill(matrix[1], 1)
+        else:
+            first.launch(idle, 1, 1, megcore.writes(matrix[1]))
+        later.copy(later.empty(3, "float64"), matrix[1])
+        with pytest.raises(TimeoutError):
+            later.synchronize(timeout=0.02)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
+def test_a_fill_takes_memory_of_the_host_or_another_device(queue, shape):
+    array, foreign = np.zeros(shape), megcore.empty(shape, "float64", megcore.Device("sim:2"))
+    queue.fill(array, 2)
+    queue.fill(foreign, 3)
+    assert (array == 2).all() and (download(foreign) == 3).all()
+
+
 def test_pinned_copies_and_fills_do_not_block(device, queue):
     up, down = (megcore.empty(4, "int32", device, pinned=True) for _ in range(2))
     up.copy_from(np.arange(4, dtype="int32"))
@@ -239,6 +277,31 @@ def test_dropping_a_busy_queue_does_not_wait_for_it(device, queue):
     assert download(buffer).tolist() == [1, 1]
 
 
+def test_the_device_waits_for_a_dropped_queue(device):
+    word, result = (megcore.empty(1, "uint64", device, pinned=True) for _ in range(2))
+    gate, seen, dropped = memoryview(word), memoryview(result), megcore.Queue(device)
+    gate[0] = seen[0] = 0
+    handle, address = ctypes.c_void_p(dropped.handle), ctypes.c_void_p(word.address)
+    assert core.megcoreWaitValue(handle, address, ctypes.c_uint64(1), 0) == 0
+    dropped.fill(result, 5)
+    del dropped
+    threading.Timer(0.05, gate.__setitem__, (0, 1)).start()
+    device.synchronize()
+    assert seen[0] == 5
+
+
+def test_no_python_code_runs_when_a_handle_goes():
+    """A Ctrl-C that came there would be lost, and would leak the handle."""
+    with megcore.Device("sim:2") as device, megcore.Queue(device) as queue:
+        before, events = device.memory_stats().live_bytes, []
+        things = [queue.empty(4), queue.record(), megcore.Pool(device)]
+        gc.collect()
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        del things
+        sys.setprofile(None)
+        assert "call" not in events and device.memory_stats().live_bytes == before
+
+
 WAITS = {
     "queue": lambda queue, buffer: queue.synchronize(),
     "event": lambda queue, buffer: queue.record().synchronize(),
@@ -265,6 +328,16 @@ def test_ctrl_c_from_another_thread_ends_a_wait(spec, wait):
             WAITS[wait](queue, buffer)
     signal.signal(signal.SIGINT, previous)
     assert np.asarray(buffer).tolist() == [1, 1]
+
+
+def test_numpy_does_not_swallow_what_a_signal_handler_raises():
+    queue, buffer = megcore.Queue("cpu"), megcore.empty(2)
+    previous = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(3))
+    with held(queue), pytest.raises(SystemExit):
+        queue.fill(buffer, 1)
+        threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        np.asarray(buffer)
+    signal.signal(signal.SIGUSR1, previous)
 
 
 def test_a_failure_is_raised_and_spoils_nothing_else(device):

@@ -42,7 +42,7 @@ class Buffer(OnDevice, Exporter):
         self._layout, self._on_host, self._owns_last_byte = layout, tensor.on_host, owns_last_byte
         self._address: int = (info.address or 0) + layout.offset
         self._view: object = None
-        self._was_interrupted = False
+        self._interruption: BaseException | None = None
         self.dtype: DType = layout.dtype
         self.readonly: bool = bool(layout.flags & READ_ONLY)
         self.shape: tuple[int, ...] = layout.shape
@@ -127,7 +127,8 @@ class Buffer(OnDevice, Exporter):
         if as_legacy and layout.flags & (READ_ONLY | PADDED):
             raise BufferError("a read-only or padded buffer needs a consumer of DLPack 1.x")
         kind = exported.__dlpack_device__()[0]
-        queue = _dlpack.consumer_queue(exported._context, kind, stream)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        queue = _dlpack.consumer_queue(exported._context, kind, stream, caller)
         if stream != _dlpack.NO_STREAM:
             if queue is None:
                 exported._use_on_host()
@@ -137,9 +138,9 @@ class Buffer(OnDevice, Exporter):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """NumPy hides why the buffer protocol has failed, and then comes here."""
-        if self._was_interrupted:
-            self._was_interrupted = False
-            raise KeyboardInterrupt
+        interruption, self._interruption = self._interruption, None
+        if interruption is not None:
+            raise interruption
         array = sys.modules["numpy"].asarray(memoryview(self), dtype)
         return array.copy() if copy else array
 
@@ -151,11 +152,12 @@ class Buffer(OnDevice, Exporter):
             )
         holder = self[...]
         holder._view = _host.fill_view(view, request, self.address, self._layout)
-        self._was_interrupted = False
+        self._interruption = None
         try:
             self._use_on_host()
-        except KeyboardInterrupt:
-            self._was_interrupted = True
+        except BaseException as error:
+            # What a signal handler has raised would not come again.
+            self._interruption = None if isinstance(error, Error) else error
             raise
         return holder
 
@@ -189,10 +191,14 @@ class Buffer(OnDevice, Exporter):
     def _full_access(self) -> int:
         return READ if self.readonly else READ_WRITE
 
-    def _use(self, queue: int, access: int) -> None:
+    def _for(self, access: int) -> tuple[int, int]:
+        """A use, as `_memory.submit` takes it."""
         if self.readonly and access != READ:
             raise failure(_abi.megcoreErrorInvalidArgument, f"{self!r} is read-only")
-        check(core.megcoreUseBuffer(queue, self.handle, access, None))
+        return self.handle, access
+
+    def _use(self, queue: int, access: int) -> None:
+        check(core.megcoreUseBuffer(queue, *self._for(access), None))
 
     def _use_on_host(self) -> None:
         # The host's own queue would wait where Ctrl-C cannot reach, and keep a failure for ever.
@@ -223,12 +229,15 @@ class Buffer(OnDevice, Exporter):
         )
         copy.rank = len(axes)
         copy.axes = (_abi.CopyAxis * len(axes))(*(_abi.CopyAxis(*axis) for axis in axes))
-        source._use(queue, READ)
-        self._use(queue, WRITE)
-        if context and (self._is_pageable_for(context) or source._is_pageable_for(context)):
-            # The copy would wait for earlier work where Ctrl-C cannot reach.
-            _waits.wait(_waits.record(queue))
-        check(core.megcoreCopyStrided(queue, byref(copy)))
+        blocks = context and (self._is_pageable_for(context) or source._is_pageable_for(context))
+        call = _copy_when_idle if blocks else core.megcoreCopyStrided
+        _memory.submit(queue, [source._for(READ), self._for(WRITE)], call, byref(copy))
+
+
+def _copy_when_idle(queue: int, copy: Any) -> Any:
+    """A copy with pageable memory would wait for earlier work where Ctrl-C cannot reach."""
+    _waits.wait(_waits.record(queue))
+    return core.megcoreCopyStrided(queue, copy)
 
 
 def as_buffer(tensor: Any) -> Buffer:
@@ -287,4 +296,9 @@ def from_dlpack(
     if isinstance(source, Buffer) and chosen and not source._on_host:
         refusal = f"{source!r} is not on {chosen.name}; pass copy=True"
         raise failure(_abi.megcoreErrorInvalidArgument, refusal)
-    return Buffer(_dlpack.take(source, chosen))
+    try:
+        return Buffer(_dlpack.take(source, chosen))
+    except Error as error:
+        if chosen and chosen.backend != "cpu" and source.__dlpack_device__()[0] == _dlpack.CPU:
+            error.args = (f"{error}; pass copy=True to copy host memory to {chosen.name}",)
+        raise

@@ -78,7 +78,7 @@ class Context:
 
     def _async_queue(self, priority: int) -> Handle:
         options = _abi.ComputingOptions(isAsync=1, priority=priority)
-        return _waits.own_queue(self._new_queue(options), self.held)
+        return _waits.own_queue(self._new_queue(options), self.held, self.name)
 
     def _new_queue(self, options: _abi.ComputingOptions) -> int:
         made = c_void_p()
@@ -99,13 +99,11 @@ def named(spec: str) -> Context:
     return _named[spec]
 
 
-def ends_of_user_queues(name: str | None = None) -> list[Handle]:
-    """An event behind the work of each open `Queue`, of one device or of all."""
+def drain(name: str | None = None) -> list[Handle]:
+    """Waits for each `Queue` of one device or of all. Gives the open ones' completed events."""
     queues = [reference() for reference in _user_queues.keyrefs()]
-    return [_waits.record(x.value) for x in queues if x and name in (None, _user_queues[x])]
-
-
-def drain(name: str | None = None) -> None:
-    """Waits for those queues, and leaves their failures to them."""
-    for end in ends_of_user_queues(name):
+    ends = [_waits.record(x.value) for x in queues if x and name in (None, _user_queues[x])]
+    _waits.wait_for_dropped_queues(name)
+    for end in ends:
         _waits.outcome(end)
+    return ends

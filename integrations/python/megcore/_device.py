@@ -64,6 +64,8 @@ class Device(Resource):
     """
 
     def __init__(self, spec: str | None = None) -> None:
+        if not isinstance(spec, (str, bytes, type(None))):
+            raise TypeError(f'expected a name such as "cuda:0", not {type(spec).__name__}')
         self._bind(Context(spec))
 
     def _bind(self, context: Context) -> None:
@@ -123,8 +125,8 @@ class Device(Resource):
         return Module(self._context, format, data, path, options)
 
     def synchronize(self) -> None:
-        """Waits for each open `Queue` that was made on the device, and raises its failure."""
-        for end in _context.ends_of_user_queues(self._context.name):
+        """Waits for each `Queue` that was made on the device, and raises an open one's failure."""
+        for end in _context.drain(self._context.name):
             _waits.wait(end)
 
     def memory_stats(self) -> MemoryStats:

@@ -51,7 +51,7 @@ def checking(mode: CheckMode = "refuse") -> Iterator[None]:
 def tracing(
     path: str | os.PathLike[str], kind: Literal["timeline", "allocations"] = "timeline"
 ) -> Iterator[None]:
-    """Writes a trace of the block, at whose end it waits for each open `Queue`."""
+    """Writes a trace of the block, at whose end it waits for each `Queue`."""
     chosen = _choose(_abi.megcoreTrace, kind)
     check(core.megcoreSetTraceFile(chosen, text(path, "the path")))
     try:

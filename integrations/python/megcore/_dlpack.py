@@ -14,10 +14,11 @@ from ._layout import IS_COPIED, READ_ONLY, Layout, compact_strides
 from ._library import Error, check, core, glue
 
 VERSION = (1, 1)
-CPU, CUDA, CUDA_HOST, ROCM_HOST, EXTENSION, CUDA_MANAGED = 1, 2, 3, 11, 12, 13
+CPU, CUDA, CUDA_HOST, OPENCL, ROCM_HOST, EXTENSION, CUDA_MANAGED = 1, 2, 3, 4, 11, 12, 13
 HOST = (CPU, 0)
 _LEGACY_STREAM = 1
 NO_STREAM = -1
+_NO_HOLDER = "privateuseone"  # the name of PyTorch's spare device type while no extension has it
 
 
 class SupportsDLPack(Protocol):
@@ -98,28 +99,39 @@ def context_at(kind: int, ordinal: int) -> Context:
 
 
 def _torch_npu_queue(context: Context) -> int:
-    """torch_npu ignores DLPack's `stream`, so we ask it for the one that it works on."""
-    if os.environ.get("TASK_QUEUE_ENABLE") != "0":
-        raise BufferError(
-            "start the process with TASK_QUEUE_ENABLE=0: megcore cannot order an exchange with "
-            "the operators that wait in torch_npu's task queue"
-        )
+    """torch_npu ignores DLPack's `stream`, so we ask it for the one that it works on.
+
+    Asking also moves the operators that wait in its task queue onto that stream.
+    """
     return context.queue(sys.modules["torch"].npu.current_stream(context.ordinal).npu_stream)
 
 
-def consumer_queue(context: Context, kind: int, stream: int | None) -> int | None:
-    """The queue that stands for whoever takes device memory, or None if the host must wait."""
+def consumer_queue(context: Context, kind: int, stream: int | None, caller: str) -> int | None:
+    """The queue that stands for whoever takes device memory, or None if the host must wait.
+
+    `caller` is the module that has called `__dlpack__`.
+    """
     if kind == CUDA and stream != NO_STREAM:
         return context.queue(stream or _LEGACY_STREAM)
     torch = sys.modules.get("torch")
-    if kind != EXTENSION or torch is None:
+    if kind not in (EXTENSION, OPENCL) or torch is None:
         return None
-    # A producer is not told who consumes, and PyTorch takes any such memory for its own.
-    holder = torch._C._get_privateuse1_backend_name()
+    # PyTorch takes all kDLExtDev memory for that of its extension, and a capsule may reach it by
+    # any way. Without one it fails obscurely, and on OpenCL's it calls the deleter and then fails,
+    # so that the capsule would free the tensor again.
+    holder = torch._C._get_privateuse1_backend_name() if kind == EXTENSION else _NO_HOLDER
+    if holder == _NO_HOLDER and caller.partition(".")[0] != "torch":
+        return None
     if (context.backend, holder) != ("atlas", "npu"):
+        reason = "cannot use it" if holder == _NO_HOLDER else f"would take it for {holder!r} memory"
         raise BufferError(
-            f"PyTorch would take memory of {context.name} for that of its device type {holder!r}, "
-            "since DLPack calls both kDLExtDev; give it megcore.from_dlpack(x, 'cpu', copy=True)"
+            f"the buffer is on {context.name}, and PyTorch {reason}; "
+            "give it megcore.from_dlpack(x, 'cpu', copy=True)"
+        )
+    if os.environ.get("TASK_QUEUE_ENABLE") != "0":
+        raise BufferError(
+            "start the process with TASK_QUEUE_ENABLE=0: megcore could reuse the memory under an "
+            "operator that still waits in torch_npu's task queue"
         )
     return _torch_npu_queue(context)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import weakref
 from ctypes import byref, c_void_p
@@ -10,30 +11,57 @@ from typing import Any, Callable
 from ._library import check
 
 
+class _Finalizer(weakref.ref):  # type: ignore[type-arg]
+    """Its callback is the C function that destroys the handle. ctypes passes it as that handle.
+
+    `weakref.finalize` runs Python code, in which a Ctrl-C is lost and leaks the handle.
+    """
+
+    __slots__ = ("_as_parameter_", "is_checked", "parent")
+    _as_parameter_: int
+    is_checked: bool
+    parent: object
+
+
+# In the order of creation. Each key is a second weak reference, which removes its own entry.
+_finalizers: dict[weakref.ref[Handle], _Finalizer] = {}
+
+
 class Handle:
     """A C handle that is destroyed with the last reference to this object, and before `parent`."""
 
-    #: Other threads may still use a handle at exit, so it is destroyed then only if the checker
-    #: would list it as a leak.
     is_checker_on = os.environ.get("MEGCORE_CHECK", "").lower() not in ("", "0", "off")
 
-    def __init__(self, value: int, destroy: Callable[[int], Any] | None, parent: object) -> None:
+    def __init__(self, value: int, destroy: Callable[[Any], Any] | None, parent: object) -> None:
         self.value = value
         if destroy is not None:
-            finalizer: Any = weakref.finalize(self, _destroy, destroy, value, parent)
-            finalizer.atexit = Handle.is_checker_on
-            self._finalizer = finalizer
+            finalizer = _Finalizer(self, destroy)
+            finalizer._as_parameter_, finalizer.parent = value, parent
+            finalizer.is_checked = Handle.is_checker_on
+            _finalizers[weakref.ref(self, _finalizers.pop)] = finalizer
 
     def disown(self) -> None:
         """For a handle that a C call has destroyed."""
-        self._finalizer.detach()
+        del _finalizers[weakref.ref(self)]
 
 
-def _destroy(destroy: Callable[[int], Any], value: int, parent: object) -> None:
-    destroy(value)
+@atexit.register
+def _at_exit() -> None:
+    """Other threads may still use a handle, so destroy only what the checker would call a leak."""
+    finalizers = list(_finalizers.values())
+    handles = [finalizer() for finalizer in finalizers]  # held, so that none is destroyed twice
+    _finalizers.clear()
+    while finalizers:
+        _destroy_if_checked(finalizers.pop())
+    del handles
 
 
-def create(call: Any, *arguments: Any, destroy: Callable[[int], Any], parent: object) -> Handle:
+def _destroy_if_checked(finalizer: _Finalizer) -> None:
+    if finalizer.is_checked and finalizer() is not None:
+        finalizer.__callback__(finalizer)
+
+
+def create(call: Any, *arguments: Any, destroy: Callable[[Any], Any], parent: object) -> Handle:
     """For a C call whose first parameter receives the handle."""
     made = c_void_p()
     check(call(byref(made), *arguments))

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _context, _dtype, _memory
 from ._layout import READ_ONLY, Layout
-from ._library import glue
+from ._library import glue, python
 
 # What a consumer asks for, from Python's stable ABI.
 _WRITABLE, _FORMAT, _SHAPE, _STRIDES = 0x1, 0x4, 0x8, 0x10
@@ -58,7 +58,7 @@ def fill_view(view_address: int, request: int, address: int, layout: Layout) -> 
     view.suboffsets = view.internal = None
     orders = [order for flag, order in _ORDERS.items() if request & flag]
     for order in orders if request & _STRIDES else [b"C"]:
-        if not ctypes.pythonapi.PyBuffer_IsContiguous(byref(view), c_char(order)):
+        if not python.PyBuffer_IsContiguous(byref(view), c_char(order)):
             raise BufferError("the consumer needs a contiguous buffer")
     if not request & _STRIDES:
         view.strides = None
@@ -80,9 +80,9 @@ def take(source: Any) -> _memory.Tensor:
     strides = tuple(x // owner.itemsize for x in owner.strides or ())
     layout = Layout(dtype, shape, strides, 0, READ_ONLY if owner.readonly else 0)
     view = View()
-    ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(owner), byref(view), _SHAPE | _STRIDES)
+    python.PyObject_GetBuffer(ctypes.py_object(owner), byref(view), _SHAPE | _STRIDES)
     first = view.buf or 0
-    ctypes.pythonapi.PyBuffer_Release(byref(view))
+    python.PyBuffer_Release(byref(view))
     start, length = layout.span()
     host = _context.named("cpu")
     held = _memory.adopt(host, first + start, length, owner)

@@ -58,6 +58,9 @@ for _name, _parameters in _abi.PARAMETERS.items():
 #: capsules.c and objects.c, whose functions need the GIL.
 glue = ctypes.PyDLL(str(PACKAGE / "lib/libmegcore_python.so"))
 
+#: Python's own C functions. Other libraries set their parameter types on `ctypes.pythonapi`.
+python = ctypes.PyDLL(None)
+
 _ERRORS = {
     _abi.megcoreErrorMemoryAllocation: OutOfMemoryError,
     _abi.megcoreErrorHazard: HazardError,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from . import _abi
 from ._context import Context
 from ._handle import Handle, create
 from ._layout import Layout
-from ._library import Error, check, core, glue, size_t
+from ._library import Error, check, core, glue, python, size_t
 
 
 class Tensor(NamedTuple):
@@ -51,11 +52,11 @@ def narrow(context: Context, buffer: int, layout: Layout, on_host: bool) -> Tens
 def adopt(context: Context, address: int, size: int, owner: object) -> Handle:
     """Keeps `owner` alive until the last reference has gone and the last use has finished."""
     adoption = context.handle, address, size, glue.mc_object_release, id(owner)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+    python.Py_IncRef(ctypes.py_object(owner))
     try:
         return reference(context, core.megcoreAdoptBuffer, *adoption)
     except Error:
-        ctypes.pythonapi.Py_DecRef(ctypes.py_object(owner))
+        python.Py_DecRef(ctypes.py_object(owner))
         raise
 
 
@@ -65,6 +66,17 @@ def adopt_allocation(context: Context, address: c_void_p, size: int, layout: Lay
     owner = Handle(address.value or 0, lambda x: core.megcoreFree(device, x), context.held)
     whole = adopt(context, owner.value, size, owner)
     return narrow(context, whole.value, layout, context.backend == "cpu")
+
+
+def submit(queue: int, uses: Sequence[tuple[int, int]], call: Any, *arguments: Any) -> None:
+    """Calls `call(queue, *arguments)`, whose work uses each buffer with its access."""
+    for buffer, access in uses:
+        check(core.megcoreUseBuffer(queue, buffer, access, None))
+    check(call(queue, *arguments))
+    # Another thread may have ended a use before the work was queued. It need only have touched
+    # bytes between our elements, as another column does. If none has, this does nothing.
+    for buffer, access in uses:
+        core.megcoreUseBuffer(queue, buffer, access, None)
 
 
 def info(buffer: int) -> _abi.BufferInfo:

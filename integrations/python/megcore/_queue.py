@@ -130,11 +130,15 @@ class Queue(OnDevice):
         pattern = value if isinstance(value, bytes) else _dtype.encode(value, buffer.dtype)
         if len(pattern) != size:
             raise ValueError(f"an element of {buffer.dtype} has {size} bytes, not {len(pattern)}")
-        length = buffer.nbytes
-        if _layout.rows(buffer.shape, buffer.strides, size * 8) == (length, 0, 0):
-            buffer._use(self.handle, _abi.megcoreAccessWrite)
-            check(core.megcoreFill(self.handle, buffer.address, pattern, size, length))
+        length, uses = buffer.nbytes, [buffer._for(_abi.megcoreAccessWrite)]
+        is_dense = _layout.rows(buffer.shape, buffer.strides, size * 8) == (length, 0, 0)
+        is_cpu = self._context.backend == "cpu"
+        is_ours = buffer._on_host if is_cpu else buffer._device_name == self._device_name
+        if is_dense and (is_ours or length == 0):
+            fill = buffer.address, pattern, size, length
+            _memory.submit(self.handle, uses, core.megcoreFill, *fill)
             return
+        # Any other fill is a copy that repeats one element.
         repeated = layout._replace(strides=(0,) * len(layout.shape), offset=0)
         element = Buffer(_memory.allocate(self._context, self.handle, repeated))
         self.fill(element[(0,) * len(layout.shape)], pattern)
@@ -156,23 +160,21 @@ class Queue(OnDevice):
         queue, context = self._open()
         code = expect(function, Function).handle
         launch = _launch.pack(code, grid, block, arguments, shared_bytes)
-        # Each of these must outlive the call, or its use would end before the launch.
-        held = [self._declare(x, queue.value, context) for x in arguments if type(x) is Range]
-        check(core.megcoreLaunch(queue.value, launch))
-        del held
-
-    def _declare(self, memory: Range, queue: int, context: Context) -> Handle | None:
-        owner = memory._owner
-        address, size, access, count, pitch = memory._fields
-        access &= _abi.megcoreAccessReadWrite
-        if isinstance(owner, Buffer):
-            owner._use(queue, access)
-        elif owner is not None and not self._is_borrowed:
-            # PyTorch keeps a tensor's memory only for its own streams, which are borrowed.
-            held = _memory.adopt(context, address, size + max(count - 1, 0) * pitch, owner)
-            check(core.megcoreUseBuffer(queue, held.value, access, None))
-            return held
-        return None
+        adopted: list[Handle] = []  # until after the launch, or their uses would end before it
+        uses = []
+        for memory in arguments:
+            if type(memory) is not Range:
+                continue
+            owner, (address, size, access, count, pitch) = memory._owner, memory._fields
+            access &= _abi.megcoreAccessReadWrite
+            if isinstance(owner, Buffer):
+                uses.append(owner._for(access))
+            elif owner is not None and not self._is_borrowed:
+                # PyTorch keeps a tensor's memory only for its own streams, which are borrowed.
+                size += max(count - 1, 0) * pitch
+                adopted.append(_memory.adopt(context, address, size, owner))
+                uses.append((adopted[-1].value, access))
+        _memory.submit(queue.value, uses, core.megcoreLaunch, launch)
 
     def run(self, commands: CommandList) -> None:
         """Queues the recorded commands."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import time
@@ -9,10 +10,14 @@ from ctypes import byref, c_void_p
 
 from . import _abi
 from ._handle import Handle
-from ._library import check, core
+from ._library import Error, check, core
 
 # Python runs signal handlers only between calls.
 _SLICE_SECONDS = 0.05
+
+# The end of the work of each queue that was dropped while busy, with its device's name.
+_unattended: dict[Handle, str] = {}
+os.register_at_fork(after_in_child=_unattended.clear)
 
 
 def record(queue: int, flags: int = 0) -> Handle:
@@ -43,21 +48,33 @@ def wait(event: Handle, timeout: float | None = None) -> None:
     check(status)
 
 
-def own_queue(queue: int, parent: object) -> Handle:
+def own_queue(queue: int, parent: object, device_name: str) -> Handle:
     """Destroying a queue waits for its work, which the garbage collector must not do for long."""
-    creator = os.getpid()
+    creator, destroy = os.getpid(), core.megcoreDestroyComputingHandle
 
-    def destroy(queue: int) -> None:
-        event = c_void_p()
-        is_deferred = (
-            os.getpid() == creator
-            and core.megcoreRecordEvent(queue, byref(event), 0) == 0
-            and core.megcoreSynchronizeEvent(event, int(_SLICE_SECONDS * 1e9))
-            == _abi.megcoreNotReady
-            and core.megcoreAddEventCallback(event, core.megcoreDestroyComputingHandle, queue) == 0
-        )
-        core.megcoreDestroyEvent(event)
-        if not is_deferred:
-            core.megcoreDestroyComputingHandle(queue)
+    def destroy_when_idle(_: object) -> None:
+        with contextlib.suppress(Error):
+            if os.getpid() == creator:
+                end = record(queue)
+                if outcome(end, _SLICE_SECONDS) == _abi.megcoreNotReady:
+                    check(core.megcoreAddEventCallback(end.value, destroy, queue))
+                    _forget_finished()
+                    _unattended[end] = device_name
+                    return
+        destroy(queue)
 
-    return Handle(queue, destroy, parent)
+    return Handle(queue, destroy_when_idle, parent)
+
+
+def _forget_finished() -> None:
+    for end in _unattended.copy():
+        if outcome(end, 0) != _abi.megcoreNotReady:
+            _unattended.pop(end, None)
+
+
+def wait_for_dropped_queues(device_name: str | None) -> None:
+    """Of one device, or of all. Their failures have only been logged, and are not raised."""
+    for end, name in _unattended.copy().items():
+        if device_name in (None, name):
+            outcome(end)
+            _unattended.pop(end, None)
