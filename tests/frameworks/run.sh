@@ -17,6 +17,7 @@ bazel build --config=strict --noshow_progress //tests/runtimes/cuda:libcuda_stan
   //tests/runtimes/acl:libacl_cann91_a2.so \
   //devices/{minimal:libmegcore_minimal,opencl:libmegcore_opencl}.so
 export ACL_STANDIN=$root/bazel-bin/tests/runtimes/acl/libacl_cann91_a2.so
+export OPENCL_PLUGIN=$root/bazel-bin/devices/opencl/libmegcore_opencl.so
 export MEGCORE_CUDA_LIBRARY=$root/bazel-bin/tests/runtimes/cuda/libcuda_standin.so
 
 # One build tries every route: the source archive becomes a repository, whose URL gives the wheel.
@@ -36,7 +37,7 @@ export MEGCORE_WHEEL
 
 export MEGCORE_LOG=off PYTHONPATH=$work/site XDG_CACHE_HOME=$work/cache CXXFLAGS="-Wall -Wextra -Werror"
 plugins=$root/bazel-bin/devices/minimal/libmegcore_minimal.so
-plugins+=:$root/bazel-bin/devices/opencl/libmegcore_opencl.so
+plugins+=:$OPENCL_PLUGIN
 pytest=("$python" -m pytest --quiet -p no:cacheprovider)
 if (($#)); then
   MEGCORE_PLUGINS=$plugins "${pytest[@]}" "$@"
