@@ -3,6 +3,7 @@
 //   strided_deep_bench [ELEMENT_BYTES [LIST]]
 // Each line of the list is a row-major shape and the source's axes in the destination's order, such
 // as "8x3x224x224 -> 0 2 3 1", or a comment after '#'. Without a list, shapes are drawn at random.
+// The peer is oneDNN 2 or 3: Debian's libdnnl2, or conda-forge's onednn on LD_LIBRARY_PATH.
 #include <cmath>
 #include <fstream>
 #include <numeric>
