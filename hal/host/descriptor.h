@@ -1,5 +1,7 @@
 /* Keeping descriptors off 0, 1 and 2. Where a program has closed its standard streams, a new
- * descriptor would take one's number, and whatever the program then prints would land in it. */
+ * descriptor would take one's number, and whatever the program then prints would land in it.
+ * The core guards a vendor's runtime in the same way while it starts, opens a device, exports or
+ * imports. */
 #ifndef MEGCORE_HAL_HOST_DESCRIPTOR_H_
 #define MEGCORE_HAL_HOST_DESCRIPTOR_H_
 

@@ -1,5 +1,8 @@
 /* OpenMP's binding of the main thread to one place. GNU's runtime does that as it is loaded, maybe
- * before we are, so only the runtime still knows what the process had. */
+ * before we are, so only the runtime still knows what the process had.
+ *
+ * This knows GNU's, LLVM's and Intel's runtime as shared libraries, and never starts one. If both
+ * the places and taskset leave out CPUs, only those of the places are used. */
 #ifndef MEGCORE_HAL_HOST_OPENMP_H_
 #define MEGCORE_HAL_HOST_OPENMP_H_
 

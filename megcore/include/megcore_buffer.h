@@ -48,7 +48,9 @@ MEGCORE_API megcoreStatus_t megcoreAdoptBuffer(megcoreBuffer_t* buffer,
 MEGCORE_API megcoreStatus_t megcoreCreateBufferView(megcoreBuffer_t* view, megcoreBuffer_t buffer,
                                                     size_t offset, size_t sizeInBytes);
 
-/* Drops this reference. Never waits, and takes effect later in a host function. */
+/* Drops this reference. Never waits, and takes effect later in a host function. The memory is freed
+ * in the order of the handle that uses it last. If there is none, as when two are still reading, it
+ * is freed as by megcoreFree. */
 MEGCORE_API megcoreStatus_t megcoreDestroyBuffer(megcoreBuffer_t buffer);
 
 typedef struct {
@@ -67,7 +69,10 @@ MEGCORE_API megcoreStatus_t megcoreGetBufferInfo(megcoreBuffer_t buffer, megcore
  * A declaration covers the handle's work from now until another handle declares a conflicting use;
  * repeating it meanwhile queues nothing. Reading what a failed handle was declared to write fails
  * this handle too, and no other conflict passes a failure on. An inline CPU handle stands for the
- * host: the call returns when the host may touch the memory. */
+ * host: the call returns when the host may touch the memory.
+ *
+ * Some runtimes fail any stream that waits for a failed one. Past 64 different ranges of one buffer
+ * on one handle, megcore merges them, which can add waits. */
 MEGCORE_API megcoreStatus_t megcoreUseBuffer(megcoreComputingHandle_t computing,
                                              megcoreBuffer_t buffer, megcoreAccess_t access,
                                              void** address);

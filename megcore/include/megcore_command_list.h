@@ -20,7 +20,8 @@ typedef struct megcoreCommandList* megcoreCommandList_t;
  *
  * A recorder that has recorded nothing yet becomes a branch of another's list by waiting for an
  * event of that one. Branches are ordered by their events and their uses of buffers, and may
- * otherwise run at once or in the order of recording. Such an event is good for nothing else. */
+ * otherwise run at once or in the order of recording. Such an event is good for nothing else. No
+ * branch may wait for a value that a command recorded later writes. */
 MEGCORE_API megcoreStatus_t megcoreBeginCommandList(megcoreComputingHandle_t* recorder,
                                                     megcoreDeviceHandle_t device);
 
@@ -45,7 +46,13 @@ MEGCORE_API megcoreStatus_t megcoreRunCommandList(megcoreComputingHandle_t compu
 /* From now on a run launches the backend's graphs, with whatever a graph cannot hold between them.
  * The function of a megcoreLaunchKernel that works on the vendor's stream is called here, and no
  * longer at each run. Without native megcoreFeatureGraphs, or after an error, the list runs as it
- * did. A second call does nothing. */
+ * did. A second call does nothing.
+ *
+ * Where memory can move behind its addresses, as on sim, the first run after a pool has slept or a
+ * mapping has ended makes the graphs again. While that fails, the list runs as commands.
+ *
+ * The checker finds a pinned buffer that is refilled early only in a graph that neither writes host
+ * memory nor runs host code. An `async` fault in a graph fails the handle after that graph. */
 MEGCORE_API megcoreStatus_t megcoreMakeGraph(megcoreCommandList_t list);
 
 typedef struct {

@@ -1,5 +1,6 @@
 /* Pools that lend a device's asynchronous computing handles, one borrower at a time. A lent handle
- * has no unfinished work and has not failed. It keeps its attachments from loan to loan. */
+ * has no unfinished work and has not failed. It keeps its attachments from loan to loan. In a
+ * forked child, an inherited pool gives megcoreErrorForked. */
 #ifndef MEGCORE_COMPUTING_POOL_H_
 #define MEGCORE_COMPUTING_POOL_H_
 

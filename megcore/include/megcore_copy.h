@@ -27,7 +27,10 @@ MEGCORE_API megcoreStatus_t megcoreMemcpy(megcoreComputingHandle_t computing, vo
 /* Takes a copy of the bytes that are at `src` now, which is host memory of any kind, and queues
  * their upload. The caller may change `src` at once, and does not wait for the handle's work unless
  * some 32 MiB of uploads are pending. A command list or a graph keeps the bytes, and writes them in
- * every run. `dst` is as for megcoreMemset. */
+ * every run. `dst` is as for megcoreMemset.
+ *
+ * The caller also waits if no pinned memory can be had, or if the backend could not queue a copy
+ * from pinned memory to `dst`. A handle keeps 64 KiB of pinned memory from its first upload on. */
 MEGCORE_API megcoreStatus_t megcoreUpload(megcoreComputingHandle_t computing, void* dst,
                                           const void* src, size_t sizeInBytes);
 
@@ -40,7 +43,8 @@ typedef struct {
 /* Many copies for the price of few backend calls. They run in any order, so no destination may
  * overlap another entry's destination or source. Entries may be empty, and with
  * megcoreMemcpyDefault may differ in direction. If one is bad, the error names its index and
- * nothing is queued. If one involves pageable memory, all are complete on return. */
+ * nothing is queued. If one involves pageable memory, all are complete on return. `count` is at
+ * most 2^26. Checking is fastest where neighbouring entries lie in the same allocations. */
 MEGCORE_API megcoreStatus_t megcoreCopyBatch(megcoreComputingHandle_t computing,
                                              const megcoreCopyEntry_t* entries, size_t count,
                                              megcoreMemcpyKind_t kind);

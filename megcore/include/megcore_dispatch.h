@@ -1,5 +1,9 @@
 /* Running host code in queue order. On whichever thread it runs, it starts in the floating-point
- * mode that the submitting thread had at the call. */
+ * mode that the submitting thread had at the call.
+ *
+ * A thread of megcore's has the scheduling policy and priority of the thread that started it. Its
+ * stack has the process's default size, or 8 MiB if that is unlimited. Under ulimit -v, -d or -l it
+ * takes at most a 64th of what is left, and at least 256 KiB. */
 #ifndef MEGCORE_DISPATCH_H_
 #define MEGCORE_DISPATCH_H_
 

@@ -41,7 +41,8 @@ MEGCORE_API megcoreStatus_t megcoreExportDLPack(struct DLManagedTensorVersioned*
  * null, and its arrays are valid until this buffer is destroyed.
  *
  * One of megcore's own tensors becomes a view of the buffer that it came from. Any other OpenCL
- * tensor is refused with megcoreErrorUnsupported. */
+ * tensor is refused with megcoreErrorUnsupported. CUDA also takes kDLCUDAManaged, and a kDLExtDev
+ * tensor works if the backend takes its address in a copy. */
 MEGCORE_API megcoreStatus_t megcoreImportDLPack(megcoreBuffer_t* buffer,
                                                 megcoreDeviceHandle_t device,
                                                 struct DLManagedTensorVersioned* tensor,

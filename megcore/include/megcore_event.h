@@ -37,9 +37,13 @@ MEGCORE_API megcoreStatus_t megcoreSynchronizeEvent(megcoreEvent_t event, int64_
 typedef void (*megcoreEventCallback_t)(void* user, megcoreStatus_t status);
 
 /* Never waits. If this succeeds, `callback` runs exactly once, after the event has completed or
- * failed, even if it is destroyed first; otherwise never. Callbacks that are added in the order
- * of one handle's events run in that order. Nothing waits for callbacks at exit, and
- * those that are pending at a fork run only in the parent. */
+ * failed, even if it is destroyed first; otherwise never. Callbacks that are added in the order of
+ * one handle's events run in that order. Nothing waits for callbacks at exit, and those that are
+ * pending at a fork run only in the parent.
+ *
+ * The thread polls a vendor's stream, at intervals that grow from 10 microseconds to a millisecond.
+ * If it still runs after megcore's exit handler, it gives an accelerator's pending callbacks
+ * megcoreErrorNotPermitted. */
 MEGCORE_API megcoreStatus_t megcoreAddEventCallback(megcoreEvent_t event,
                                                     megcoreEventCallback_t callback, void* user);
 

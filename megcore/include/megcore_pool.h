@@ -22,12 +22,17 @@ MEGCORE_API megcoreStatus_t megcoreMallocAsync(megcoreComputingHandle_t computin
 
 /* Frees any allocation of the handle's device, or null, after the handle's work so far. The handle
  * must be ordered after every use; where none is, use megcoreFree. Works on a failed handle and in
- * a host function. Waits for nothing but a client's dispatcher. */
+ * a host function. Waits for nothing but a client's dispatcher. The memory of an arena is not to be
+ * freed.
+ *
+ * A free records no event. So on a backend's queue, other handles may get the block only after work
+ * that this handle was given later. */
 MEGCORE_API megcoreStatus_t megcoreFreeAsync(megcoreComputingHandle_t computing, void* address);
 
 /* Bounds reservedBytes of the device: all its pools and megcoreMalloc, but not pinned memory. 0
  * lifts the limit. Memory above a new limit is trimmed; live allocations stay. Under a limit, pools
- * grow by no more than they must. */
+ * grow by no more than they must. What a pool took before the limit was set stays in its larger
+ * pieces. The scratch memory of strided copies counts here, and in no pool. */
 MEGCORE_API megcoreStatus_t megcoreSetMemoryLimit(megcoreDeviceHandle_t device, size_t bytes);
 
 /* Gives unused memory back to the backend until at most keepBytes are reserved, and likewise for
@@ -79,7 +84,12 @@ MEGCORE_API megcoreStatus_t megcoreRecordMemoryHistory(megcoreDeviceHandle_t dev
                                                        size_t maxEntries);
 
 /* Writes the layout of the device's memory, and any history up to that layout, as the pickle that
- * pytorch.org/memory_viz opens. Other threads may allocate and free meanwhile. */
+ * pytorch.org/memory_viz opens. Other threads may allocate and free meanwhile.
+ *
+ * Each handle's queue has a stream number of its own, and all else is on stream 0. A free is shown
+ * at the time of its call, and a sleeping pool's blocks are shown as freed. The viewer's timeline
+ * of segments does not plot pools that have pages. While the file is written, the history takes
+ * twice its memory. */
 MEGCORE_API megcoreStatus_t megcoreWriteMemorySnapshot(megcoreDeviceHandle_t device,
                                                        const char* path);
 
@@ -140,7 +150,11 @@ enum { megcoreSleepKeepContents = 1 << 0 /* in host memory */ };
 
 /* Waits for the device's queued work, then releases the pool's memory and keeps its addresses.
  * Until it wakes, its allocations may be freed but not used, and it makes no new ones. Needs
- * megcoreFeaturePoolSleep. A pool that is asleep already is refused. */
+ * megcoreFeaturePoolSleep. A pool that is asleep already is refused. So is one that holds
+ * registered memory.
+ *
+ * When a whole page does not fit under a limit, a pool allocates a separate block from the backend.
+ * Sleep does not release that block. */
 MEGCORE_API megcoreStatus_t megcoreSleepPool(megcorePool_t pool, unsigned flags);
 
 /* Puts memory behind every live allocation again, with its contents if they were kept. After a

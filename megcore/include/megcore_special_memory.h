@@ -10,7 +10,11 @@ extern "C" {
 #endif
 
 /* As megcoreMalloc, which null options amount to; megcoreFree releases it. An option that the
- * device lacks is refused by name. One that holds for all of its memory is accepted. */
+ * device lacks is refused by name. One that holds for all of its memory is accepted.
+ *
+ * The CPU's page sizes are the system's and 2 MiB, whatever MEGCORE_HUGE_PAGES says. CUDA has only
+ * its driver's granularity, and refuses megcoreMemoryCached. Atlas has 2 MiB, 4 KiB (not for
+ * physical or shareable memory), and from CANN 8.5 1 GiB on the A2, A3 and 950. */
 MEGCORE_API megcoreStatus_t megcoreMallocWithOptions(megcoreDeviceHandle_t device, void** address,
                                                      size_t sizeInBytes,
                                                      const megcoreMemoryOptions_t* options);
@@ -23,13 +27,19 @@ MEGCORE_API megcoreStatus_t megcoreAdviseMemory(megcoreComputingHandle_t computi
 
 /* Makes the caller's host memory count as pinned for this device. It may be a file mapping, or
  * pinned already by anyone, and must stay mapped until it is unregistered. Two registrations on one
- * backend may not touch the same page, unless they are one range on different devices. */
+ * backend may not touch the same page, unless they are one range on different devices.
+ *
+ * A copy that starts in the range must end in it, unless the CPU does it in the call. On Atlas,
+ * kernels get another address than the host's. That address is null for memory that was pinned
+ * already and does not start a page, and with older drivers on all but the first card to register
+ * the range. Without /proc, this call cannot check that the memory is readable. */
 MEGCORE_API megcoreStatus_t megcoreRegisterHostMemory(megcoreDeviceHandle_t device,
                                                       const void* address, size_t sizeInBytes,
                                                       unsigned flags);
 
 /* Waits for the device's queued work, so that the caller can release the memory on return.
- * `address` is the one that was registered, or null. What someone else pinned stays pinned. */
+ * `address` is the one that was registered, or null. What someone else pinned stays pinned. A
+ * command list that uses the range is refused afterwards. */
 MEGCORE_API megcoreStatus_t megcoreUnregisterHostMemory(megcoreDeviceHandle_t device,
                                                         const void* address);
 

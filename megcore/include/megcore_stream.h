@@ -24,7 +24,13 @@ MEGCORE_API megcoreStatus_t megcoreWriteValue(megcoreComputingHandle_t computing
  * Where an event will do, use that.
  *
  * The wait is released if its own handle fails. A backend's queue is released by overwriting the
- * word, whose content is then unspecified; other handles with a wait queued for it fail too. */
+ * word, whose content is then unspecified; other handles with a wait queued for it fail too.
+ *
+ * A wait on the host wakes at once for megcoreWriteValue, and sees any other store, such as an
+ * atomic one to a pinned word, within a millisecond. On a backend's queue a wait takes up to two of
+ * the device's events or host functions, and gives megcoreErrorResourceLimit if there are none. On
+ * Atlas, a synchronize that is under way when another thread queues the wait may wait for the word
+ * too. */
 MEGCORE_API megcoreStatus_t megcoreWaitValue(megcoreComputingHandle_t computing, const void* word,
                                              uint64_t value, megcoreWaitCondition_t condition);
 
@@ -34,13 +40,14 @@ MEGCORE_API megcoreStatus_t megcoreWaitValue(megcoreComputingHandle_t computing,
  * Integer sums wrap around. Floating-point sums are rounded once, to nearest even; they keep
  * subnormals and overflow to infinity. Min and max put -0 below +0. A NaN on either side gives a
  * NaN, whose bits are unspecified. Where the device cannot do this, the caller blocks while the
- * host does. */
+ * host does. That holds on every accelerator if a side is pinned memory. */
 MEGCORE_API megcoreStatus_t megcoreReduce(megcoreComputingHandle_t computing, void* dst,
                                           const void* src, size_t sizeInBytes,
                                           megcoreElementType_t type, megcoreReduction_t reduction);
 
 /* A hint: it changes no byte that any work sees, and a device without the action ignores it. One
- * that has it but cannot queue it blocks the caller. */
+ * that has it but cannot queue it blocks the caller. Atlas and CUDA only prefetch, and accelerators
+ * ignore hints about pinned memory. */
 MEGCORE_API megcoreStatus_t megcoreControlCache(megcoreComputingHandle_t computing,
                                                 const void* address, size_t sizeInBytes,
                                                 megcoreCacheAction_t action);

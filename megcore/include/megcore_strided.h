@@ -33,7 +33,11 @@ typedef struct {
 /* Bytes between destination elements are left alone, so another handle may write them meanwhile.
  * Each side lies within one allocation. Refused if an extent overflows, or if a destination byte
  * belongs to two elements or to the source too; interleaved sides are fine, and so is a copy of a
- * layout onto itself, which does nothing. */
+ * layout onto itself, which does nothing.
+ *
+ * A search for overlap that takes over 2^20 steps ends with a refusal. Gaps of under 4 KiB in a
+ * device's source may be read. A copy on the host takes up to 72 KiB of each thread's stack, and a
+ * transpose that is relayed through the host up to 256 MiB of pageable memory. */
 MEGCORE_API megcoreStatus_t megcoreCopyStrided(megcoreComputingHandle_t computing,
                                                const megcoreStridedCopy_t* copy);
 

@@ -1,4 +1,8 @@
-/* Addresses and the memory behind them as separate things, for buffers that grow in place. */
+/* Addresses and the memory behind them as separate things, for buffers that grow in place.
+ *
+ * A copy, fill or kernel range that is not mapped, or that writes to a read-only mapping, is
+ * refused. In a forked child the CPU's shareable memory stays shared, and its other physical memory
+ * is the child's own copy. */
 #ifndef MEGCORE_VIRTUAL_MEMORY_H_
 #define MEGCORE_VIRTUAL_MEMORY_H_
 
@@ -40,7 +44,11 @@ MEGCORE_API megcoreStatus_t megcoreDestroyPhysicalMemory(megcorePhysicalMemory_t
 
 /* Maps all of the memory, for reading and writing, at free addresses of a reservation of its
  * device. A copy may span neighbouring mappings. Only shareable memory can have several mappings at
- * once. Waits only if an earlier unmapping of these addresses or this memory is still pending. */
+ * once. Waits only if an earlier unmapping of these addresses or this memory is still pending.
+ *
+ * One reservation holds either imported memory or the process's own, as Ascend demands. A copy or
+ * reduction whose sides overlap through two mappings is refused; for a strided copy it is enough
+ * that their extents do. Two imports of one token are not known to be the same memory. */
 MEGCORE_API megcoreStatus_t megcoreMapMemory(megcorePhysicalMemory_t physical, void* address);
 
 /* Sets the mapping that starts at `address` to megcoreAccessRead or megcoreAccessReadWrite. Taking
@@ -48,7 +56,8 @@ MEGCORE_API megcoreStatus_t megcoreMapMemory(megcorePhysicalMemory_t physical, v
 MEGCORE_API megcoreStatus_t megcoreSetMemoryAccess(megcoreDeviceHandle_t device, void* address,
                                                    megcoreAccess_t access);
 
-/* Ends the mapping that starts at `address`. Never waits: work that is already queued keeps it. */
+/* Ends the mapping that starts at `address`. Never waits: work that is already queued keeps it.
+ * This and megcoreDestroyPhysicalMemory work in a host function. */
 MEGCORE_API megcoreStatus_t megcoreUnmapMemory(megcoreDeviceHandle_t device, void* address);
 
 #ifdef __cplusplus

@@ -11,7 +11,7 @@ typedef struct {
 
 /* Zeroed, it has none. */
 typedef struct {
-  mc_light_lock lock;   /* outside order_lock */
+  mc_light_lock lock;   /* outside order_lock, under which it is only tried */
   mc_seed_buffer own;   /* small, and kept until the queue stops */
   mc_seed_buffer spill; /* one of the device's staging buffers, for what does not fit there */
   size_t spills;

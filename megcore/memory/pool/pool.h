@@ -1,6 +1,7 @@
 /* A pool: a heap, the lock around it, and its figures.
  *
- * The lock is never held across a call that may wait for work, so a host function may take it. */
+ * The lock is never held across a call that may wait for work, so a host function may take it. The
+ * only backend call under it is the CPU's `free`, for memory that leaves the quarantine. */
 #pragma once
 
 #include <megcore_pool.h>

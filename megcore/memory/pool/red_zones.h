@@ -1,9 +1,12 @@
-/* Which of a pool's memory is poisoned for AddressSanitizer and Valgrind. All but
- * mc_red_zones_open do nothing for a pool without red zones.
+/* Which of a pool's memory is poisoned for AddressSanitizer and Valgrind. All but mc_red_zones_open
+ * do nothing for a pool without red zones.
  *
  * Memory is poisoned when the pool gets it, and when no queued work can reach it after a free. An
  * allocation only takes poison away: earlier work of its queue may still be using what is now its
- * red zone. */
+ * red zone.
+ *
+ * So the tools miss a touch of a block that left the quarantine before its work had finished, until
+ * a synchronize finds that the work before all of the pool's frees is over. */
 #pragma once
 
 #include "megcore/memory/pool/pool.h"
