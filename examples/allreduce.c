@@ -3,6 +3,9 @@
  *
  *   mpicc allreduce.c $(pkg-config --cflags --libs megcore) -o allreduce
  *   mpiexec -n 2 ./allreduce [BACKEND]
+ *
+ * megcore has no transport of its own. This has run with MPICH and two ranks on one machine, on cpu
+ * and sim.
  */
 #include <megcore.h>
 #include <mpi.h>

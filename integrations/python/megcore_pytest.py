@@ -57,7 +57,11 @@ def pytest_generate_tests(metafunc: Any) -> None:
 
 @pytest.fixture
 def sim_device(request: Any, monkeypatch: Any, _megcore_seed: int) -> Iterator[megcore.Device]:
-    """The simulator under the checker. The test runs once for each seed."""
+    """The simulator under the checker. The test runs once for each seed.
+
+    MEGCORE_DEVICE names the same device meanwhile. `pytest.mark.megcore(seeds=N, options="opaque")`
+    gives sim's options, which can change only if nothing from an earlier test keeps sim open.
+    """
     import megcore
 
     spec = f"sim,seed={_megcore_seed},{_settings(request.node)[1]}".rstrip(",")

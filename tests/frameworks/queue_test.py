@@ -302,6 +302,20 @@ def test_no_python_code_runs_when_a_handle_goes():
         assert "call" not in events and device.memory_stats().live_bytes == before
 
 
+def test_ctrl_c_during_an_allocation_leaks_nothing(monkeypatch):
+    def interrupted(*arguments, original=core.megcoreCreateBuffer):
+        original(*arguments)
+        raise KeyboardInterrupt
+
+    device = megcore.Device("sim:2")
+    before = device.memory_stats()
+    monkeypatch.setattr(core, "megcoreCreateBuffer", interrupted)
+    with contextlib.suppress(KeyboardInterrupt):
+        megcore.empty(4, device=device)
+    after = device.memory_stats()
+    assert (after.allocations, after.live_bytes) == (before.allocations + 1, before.live_bytes)
+
+
 WAITS = {
     "queue": lambda queue, buffer: queue.synchronize(),
     "event": lambda queue, buffer: queue.record().synchronize(),
@@ -310,6 +324,7 @@ WAITS = {
     "pool": lambda queue, buffer: megcore.Pool(queue.device).sleep(),
     "pageable": lambda queue, buffer: queue.copy(np.zeros(2, "int8"), buffer),
     "copy_from": lambda queue, buffer: buffer.copy_from(np.ones(2, "int8")),
+    "across": lambda queue, buffer: megcore.empty(2, "int8", "sim:1,opaque").copy_from(buffer),
     "dlpack": lambda queue, buffer: np.from_dlpack(buffer),
     "asarray": lambda queue, buffer: np.asarray(buffer),
 }

@@ -1,5 +1,9 @@
 """megcore's devices, buffers, queues and kernels. Arrays pass in and out through DLPack.
 
+Each object is released with its last reference, by `close()`, or at the end of a `with` block, in
+any order. Its `handle` is the C handle. Wherever a device is wanted, a name such as "sim" will do;
+a device that is given by name stays open until the process ends.
+
 What is for PyTorch alone is in `megcore.torch`.
 """
 

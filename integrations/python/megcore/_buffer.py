@@ -32,6 +32,9 @@ class Buffer(OnDevice, Exporter):
     """One reference to a megcore buffer, seen as a tensor. Make one with `empty` or `from_dlpack`.
 
     `numpy.from_dlpack`, `torch.from_dlpack` and `memoryview` share its memory and keep that alive.
+    They come after the buffer's earlier work, and count as a write of it. They do not order later
+    work. The buffer protocol needs CPU or pinned memory, at most 64 dimensions, and for a consumer
+    that asks for the type, one that NumPy has.
     """
 
     def __init__(self, tensor: _memory.Tensor, owns_last_byte: bool = False) -> None:
@@ -88,9 +91,19 @@ class Buffer(OnDevice, Exporter):
             check(core.megcoreSetMemoryLabel(self._context.handle, self.address, name))
 
     def copy_from(self, source: Any) -> None:
-        """Copies a tensor of the same shape and type, from any layout and device, and waits."""
+        """Copies a tensor of the same shape and type, from any layout and device, and waits.
+
+        The source is any object with DLPack or the buffer protocol. It must not overlap this one.
+        """
         theirs = as_source(source)
+        self._check_fits(theirs)
         context = (theirs if self._on_host and not theirs._on_host else self)._context
+        if context.backend != "cpu":
+            # An accelerator's queue would wait for another device where Ctrl-C cannot reach.
+            with _context.named("cpu").spare_queue() as queue:
+                theirs._use(queue, READ)
+                self._use(queue, WRITE)
+                _waits.wait(_waits.record(queue))
         with context.spare_queue() as queue:
             self._copy(theirs, queue, context)
             self._finish(queue, WRITE)
@@ -99,6 +112,7 @@ class Buffer(OnDevice, Exporter):
         """Waits for the buffer's work, and gives a token for another process of the same user.
 
         The buffer must be `shareable`. With `process`, only the one with that id may open it.
+        Keep the buffer until the token has been opened. Nothing orders the two processes' work.
         """
         self._use_on_host()
         return _sharing.export(self._context, self.address, self._layout, process)
@@ -117,7 +131,9 @@ class Buffer(OnDevice, Exporter):
     ) -> Any:
         """Orders the consumer's stream, or else the caller, after the buffer's other uses.
 
-        That stream must live as long as the buffer's device is open.
+        That stream must live as long as the buffer's device is open. For torch_npu it is the
+        current one. `dl_device` gives a copy on the host or on CUDA, unless `copy` is False.
+        DLPack's optional table of C functions, `__dlpack_c_exchange_api__`, is not provided.
         """
         exported = self._for_consumer(dl_device, copy)
         layout = exported._layout
@@ -217,10 +233,13 @@ class Buffer(OnDevice, Exporter):
         info = context.pointer_info(self.address)
         return bool(info.isForeign) or _context.name_of(info) != context.name
 
-    def _copy(self, source: Buffer, queue: int, context: Context | None) -> None:
-        """Queues the copy. `context` is the queue's, or None for a recorder, which cannot wait."""
+    def _check_fits(self, source: Buffer) -> None:
         if (source.shape, source.dtype) != (self.shape, self.dtype):
             raise ValueError(f"cannot copy {source!r} to {self!r}")
+
+    def _copy(self, source: Buffer, queue: int, context: Context | None) -> None:
+        """Queues the copy. `context` is the queue's, or None for a recorder, which cannot wait."""
+        self._check_fits(source)
         copy = _abi.StridedCopy(dst=self.address, src=source.address)
         if self._layout.size == 0:
             return
@@ -284,6 +303,8 @@ def from_dlpack(
     """Shares the memory of a NumPy array, a PyTorch tensor or the like, and keeps it alive.
 
     With `copy=True` the result is a compact copy, and `device` need not be where the source is.
+    Only such a copy takes a view of PyTorch's that is lazily negated or conjugated. Of PyTorch's
+    extension devices, only torch_npu's tensors are taken.
     """
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"{type(source).__name__} does not support DLPack")

@@ -25,7 +25,10 @@ class CommandListInfo(NamedTuple):
 
 
 class CommandList(OnDevice):
-    """Made by `Recorder.finish`, for `Queue.run`. It keeps its buffers and modules alive."""
+    """Made by `Recorder.finish`, for `Queue.run`. It keeps its buffers and modules alive.
+
+    Addresses and values are fixed, so to vary a run, change what is in the memory.
+    """
 
     def __init__(self, made: Handle, context: Context) -> None:
         self._hold(made, context)
@@ -45,7 +48,10 @@ class CommandList(OnDevice):
 
 
 class Recorder(Queue):
-    """A queue that stores its work instead of running it. Closing it discards the work."""
+    """A queue that stores its work instead of running it. Closing it discards the work.
+
+    It refuses waits on the host, timed events, and copies with pageable memory.
+    """
 
     def __init__(self, device: Device | str) -> None:
         context, destroy = context_of(device), core.megcoreDestroyComputingHandle

@@ -119,7 +119,11 @@ class Device(Resource):
         path: str | os.PathLike[str] | None = None,
         options: str | None = None,
     ) -> Module:
-        """Loads device code from `data` or from `path`. `options` are for the vendor's compiler."""
+        """Loads device code in one of `code_formats`, from `data` or from `path`.
+
+        `options` are for the vendor's compiler, whose messages are in the module's `log` or in the
+        error. "host" code is a shared library's path, or a ctypes array of megcoreHostKernel_t.
+        """
         from ._module import Module
 
         return Module(self._context, format, data, path, options)

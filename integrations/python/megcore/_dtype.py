@@ -48,7 +48,14 @@ CTYPES = (ctypes._SimpleCData, ctypes.Structure, ctypes.Union, ctypes.Array)
 class DType(str):
     """A type's name, such as "float32". It also equals NumPy's and PyTorch's objects for the type.
 
-    A vector has a name such as "float4_e2m1fn_x2".
+    The names are "bool", "int" and "uint" with 1 to 8, 16, 32, 64 or 128 bits, "float16" to
+    "float128", "bfloat16", "complex32" to "complex128", "opaque64", and DLPack's small floats, such
+    as "float8_e8m0fnu". A vector has a name such as "float4_e2m1fn_x2", and any other type is
+    "dlpack(code, bits, lanes)".
+
+    Elements that are narrower than a byte are packed, unless a DLPack tensor marks them as padded.
+    Packed ones cannot be filled. They are copied only in rows that start and end at whole bytes,
+    or into the whole of a buffer that `empty` has made.
     """
 
     #: These three are DLPack's.

@@ -18,7 +18,7 @@ class _Finalizer(weakref.ref):  # type: ignore[type-arg]
     """
 
     __slots__ = ("_as_parameter_", "is_checked", "parent")
-    _as_parameter_: int
+    _as_parameter_: c_void_p
     is_checked: bool
     parent: object
 
@@ -33,15 +33,15 @@ class Handle:
     is_checker_on = os.environ.get("MEGCORE_CHECK", "").lower() not in ("", "0", "off")
 
     def __init__(self, value: int, destroy: Callable[[Any], Any] | None, parent: object) -> None:
-        self.value = value
+        self.value, self._pointer = value, c_void_p(value)
         if destroy is not None:
             finalizer = _Finalizer(self, destroy)
-            finalizer._as_parameter_, finalizer.parent = value, parent
+            finalizer._as_parameter_, finalizer.parent = self._pointer, parent
             finalizer.is_checked = Handle.is_checker_on
             _finalizers[weakref.ref(self, _finalizers.pop)] = finalizer
 
     def disown(self) -> None:
-        """For a handle that a C call has destroyed."""
+        """For a handle that a C call has destroyed, or has not made."""
         del _finalizers[weakref.ref(self)]
 
 
@@ -63,6 +63,11 @@ def _destroy_if_checked(finalizer: _Finalizer) -> None:
 
 def create(call: Any, *arguments: Any, destroy: Callable[[Any], Any], parent: object) -> Handle:
     """For a C call whose first parameter receives the handle."""
-    made = c_void_p()
-    check(call(byref(made), *arguments))
-    return Handle(made.value or 0, destroy, parent)
+    # The owner comes first, since a Ctrl-C during the call is raised just as the call returns.
+    handle = Handle(0, destroy, parent)
+    status = call(byref(handle._pointer), *arguments)
+    if status != 0:
+        handle.disown()
+    check(status)
+    handle.value = handle._pointer.value or 0
+    return handle

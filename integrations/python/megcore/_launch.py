@@ -55,7 +55,12 @@ def _is_on_torch_device(memory: Any) -> bool:
 def reads(memory: Any, *, some: bool = False) -> Range:
     """A `Buffer`, a tensor or an (address, size in bytes) pair that the kernel only reads.
 
+    The memory must be dense, in any order of its dimensions, or be equally spaced rows, such as
+    some columns of a matrix. The kernel gets the address of the first element, and no strides.
     With `some`, it touches only bytes that the caller cannot name, as a gather does.
+
+    Only a `Buffer` is ordered with other queues. An array or tensor is kept alive, and a pair is
+    not. On a borrowed queue, a tensor of PyTorch's megcore device follows PyTorch's stream rules.
     """
     return Range(memory, _abi.megcoreAccessReadSome if some else _abi.megcoreAccessRead)
 

@@ -38,10 +38,14 @@ class Pool(OnDevice):
         check(core.megcoreTrimPool(self.handle, size_t(keep_bytes, "keep_bytes")))
 
     def sleep(self, *, keep_contents: bool = True) -> None:
-        """Waits for the device, and gives the memory back. Buffers are unusable until `wake`."""
+        """Waits for the device, and gives the memory back. Kept contents wait in host memory.
+
+        Until `wake`, megcore refuses the buffers, and arrays that share them must not be touched.
+        """
         _context.drain(self._context.name)
         flags = _abi.megcoreSleepKeepContents if keep_contents else 0
         check(core.megcoreSleepPool(self.handle, flags))
 
     def wake(self) -> None:
+        """Restores the memory at the same addresses."""
         check(core.megcoreWakePool(self.handle))

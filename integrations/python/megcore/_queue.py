@@ -27,6 +27,12 @@ class Queue(OnDevice):
 
     Work waits for what other queues do with the same buffers, and keeps its memory alive.
     A `priority` above 0 is more urgent. The `label` names the queue in reports and traces.
+
+    A failure is raised by whoever waits for the work, or reads a buffer that the queue was the last
+    to write. The queue then refuses work. A dropped queue finishes its work, and logs a failure.
+
+    Ctrl-C ends a wait, and the work goes on. A submission blocks if the queue is full, or if an
+    accelerator's queue must wait for another device. Ctrl-C then takes effect only afterwards.
     """
 
     def __init__(
@@ -107,7 +113,8 @@ class Queue(OnDevice):
     def copy(self, destination: Any, source: Any) -> None:
         """Copies between buffers or arrays of one shape and type, in any layouts.
 
-        It waits if a side is not a `Buffer`, or is host memory that would have to be staged.
+        It waits if a side is not a `Buffer`, or is host memory that was not allocated or pinned
+        for this queue's device. The sides must not overlap.
         """
         as_buffer(destination)._copy(as_source(source), self.handle, self._context)
         self._wait_unless_buffers(destination, source)
@@ -155,7 +162,8 @@ class Queue(OnDevice):
         """Runs a kernel on `grid` blocks of `block` threads.
 
         An argument is memory from `reads`, `writes` or `updates`, or a value that has a width: a
-        ctypes object, a NumPy scalar or bytes.
+        ctypes object, a NumPy scalar or bytes. Values are copied at once. The grid and the block
+        are each an integer or a tuple of up to three, and `function.info` has their limits.
         """
         queue, context = self._open()
         code = expect(function, Function).handle

@@ -38,7 +38,7 @@ class Resource:
         return self._held is None
 
     def close(self) -> None:
-        """Queued work and other objects keep what they need. Closing again does nothing."""
+        """Queued work and other objects keep what they need. Using it then raises ValueError."""
         self._held = None
 
     def __enter__(self: _R) -> _R:
