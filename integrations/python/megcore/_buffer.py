@@ -96,14 +96,13 @@ class Buffer(OnDevice, Exporter):
         The source is any object with DLPack or the buffer protocol. It must not overlap this one.
         """
         theirs = as_source(source)
-        self._check_fits(theirs)
         context = (theirs if self._on_host and not theirs._on_host else self)._context
         if context.backend != "cpu":
             # An accelerator's queue would wait for another device where Ctrl-C cannot reach.
             with _context.named("cpu").spare_queue() as queue:
                 theirs._use(queue, READ)
                 self._use(queue, WRITE)
-                _waits.wait(_waits.record(queue))
+                self._finish(queue, WRITE)
         with context.spare_queue() as queue:
             self._copy(theirs, queue, context)
             self._finish(queue, WRITE)
@@ -233,13 +232,10 @@ class Buffer(OnDevice, Exporter):
         info = context.pointer_info(self.address)
         return bool(info.isForeign) or _context.name_of(info) != context.name
 
-    def _check_fits(self, source: Buffer) -> None:
-        if (source.shape, source.dtype) != (self.shape, self.dtype):
-            raise ValueError(f"cannot copy {source!r} to {self!r}")
-
     def _copy(self, source: Buffer, queue: int, context: Context | None) -> None:
         """Queues the copy. `context` is the queue's, or None for a recorder, which cannot wait."""
-        self._check_fits(source)
+        if (source.shape, source.dtype) != (self.shape, self.dtype):
+            raise ValueError(f"cannot copy {source!r} to {self!r}")
         copy = _abi.StridedCopy(dst=self.address, src=source.address)
         if self._layout.size == 0:
             return
