@@ -35,6 +35,10 @@ reset_accumulated_memory_stats = torch.accelerator.reset_accumulated_memory_stat
 reset_peak_memory_stats = torch.accelerator.reset_peak_memory_stats
 
 
+def _lazy_init() -> None:
+    """Until it has called this, PyTorch 2.10 takes the device for idle and does not wait for it."""
+
+
 def is_available() -> bool:
     return True
 
@@ -52,7 +56,8 @@ def device_count() -> int:
 
 
 def get_device_name(device: DeviceName = None) -> str:
-    return _devices.registered[resolve(device).index].info.name
+    index: int = resolve(device).index
+    return _devices.registered[index].info.name
 
 
 def set_device(device: DeviceName) -> None:
