@@ -210,6 +210,13 @@ def test_the_buffer_protocol_refuses_what_it_cannot_give():
             action()
 
 
+def test_pytorch_is_not_given_raw_bytes():
+    buffer = megcore.from_dlpack(np.arange(6).reshape(2, 3))
+    with pytest.warns(RuntimeWarning, match="from_dlpack"), pytest.raises(RuntimeError):
+        torch.asarray(buffer)
+    assert torch.frombuffer(memoryview(buffer), dtype=torch.int64).tolist() == list(range(6))
+
+
 def test_pythons_own_arrays_are_copied():
     queue, buffer = megcore.Queue("sim"), megcore.empty(2, "int16", "sim")
     result = array.array("h", [0, 0])
