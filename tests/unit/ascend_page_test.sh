@@ -1,5 +1,5 @@
 #!/bin/bash
-# The page has one row for each of ACL's memory functions, and names only what megcore declares.
+# The page lists each of ACL's memory functions once, and names only what megcore declares.
 # Arguments: the page, the list of functions, and the public headers.
 set -euo pipefail
 export LC_ALL=C
@@ -14,8 +14,8 @@ fail() {
 
 [[ $(sort -u "$functions" | wc -l) == 109 ]] || fail "the list does not have 109 functions"
 rows=$(grep -E '^\| .aclrt' "$page")
-diff <(sort "$functions") <(grep -oE '^\| .aclrt\w+' <<<"$rows" | cut -c 4- | sort) ||
-  fail "rows are missing (<) or extra (>)"
+diff <(sort "$functions") <(cut -d '|' -f 2 <<<"$rows" | grep -oE 'aclrt\w+' | sort) ||
+  fail "functions are missing (<) or extra (>)"
 if grep -vE 'megcore[A-Z]|\]\(#native-(calls|memory|work)\)' <<<"$rows"; then
   fail "these rows lead neither to megcore nor to ACL"
 fi
