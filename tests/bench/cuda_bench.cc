@@ -1,6 +1,7 @@
 // megcore beside the raw CUDA driver, on two streams of one context and the same memory. The first
 // argument that is not a flag names the device. Each row's label says whether it met its target.
-// MEGCORE_BENCH_MIB, a power of two from 4 to 256, is the size of a large copy.
+// MEGCORE_BENCH_MIB, a power of two from 4 to 256, is the size of a large copy. At the default of
+// 256, the program takes 1.25 GiB each of device, pinned and pageable memory.
 #include <dlfcn.h>
 
 #include <cstring>

@@ -7,12 +7,20 @@ usage() {
 Usage: run.sh [OPTION]... [DEVICE [CONFORMANCE_FLAG]...]
 DEVICE is cuda:0 by default. PYTHON names the interpreter, if that is not python3.
 
+The run goes on past a step that fails or hangs, and skips a step whose needs are missing. The
+Python steps need NumPy. The PyTorch steps need a CUDA build of PyTorch 2.10 or later, and a C++
+compiler. The step cuda-fault makes a kernel trap on purpose, and the driver logs that fault.
+The report has each step's verdict and output, and says which speed targets were met.
+
   --report=FILE     where the report goes (default megcore-gpu-report.txt)
   --seconds=N       for the whole run (default 570)
   --step-seconds=N  for each step, in place of its own limit
   --only=REGEX      run only the steps whose names match
   --opencl=SPEC     the OpenCL device (default opencl:0)
   --managed         test managed memory too, which can hang a GPU that others share
+
+The CUDA benchmarks take 1.25 GiB each of device, pinned and pageable memory. To use less, set
+MEGCORE_BENCH_MIB to a power of two from 4 to 128.
 
 Exit status: 1 if a step failed or hung, else 4 if one is unfinished or none ran, else 3 if a
 target was missed, else 0. A mistake in the options gives 2.
