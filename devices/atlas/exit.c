@@ -1,6 +1,7 @@
 /* What has to happen before ACL's own exit handlers. Up to CANN 9.1 they wait for every stream, and
  * nobody is left to write a value that one waits for. Writing it here would let the work behind the
- * wait run without its data, so the stream is aborted. */
+ * wait run without its data, so the stream is aborted.
+ * ACL refuses that where the firmware cannot abort a stream. */
 #include <stdlib.h>
 #include <unistd.h>
 

@@ -1,5 +1,6 @@
 /* Managed memory. ACL's value operations, word fills and batches refuse it, and its copies and
- * fills are callbacks that run on the host. So where ACL refuses, the host writes it here too. */
+ * fills are callbacks that run on the host. So where ACL refuses, the host writes it here too.
+ * Reductions of it go through the host, and value waits on it are refused. */
 #include <string.h>
 
 #include "devices/atlas/slots.h"

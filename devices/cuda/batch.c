@@ -13,7 +13,8 @@ _Static_assert(sizeof(mc_batch_job) <= 4096 && sizeof(mc_large_batch_job) <= 327
                "the driver's limits on arguments");
 
 /* Across the link, the copy engines are better at large pieces and need no cores, but each piece
- * costs them much. The figures for uploads are published crossovers, and the others estimates. */
+ * costs them much. The figures for uploads are the crossovers that vLLM has published for an H100
+ * and an A30, and the others are estimates. cuda_bench's Scattered rows time each way. */
 static bool kernel_pays(const megcoreBackendCopy_t* copies, size_t count, bool driver_can) {
   if (count < 2) return false;
   if (copies->kind == megcoreMemcpyDeviceToDevice) return true;

@@ -1,5 +1,27 @@
 /* Huawei Ascend: sharing streams with code that calls AscendCL itself. Valid as C11 and C++14, with
- * or without CANN's headers, and adds nothing to link. */
+ * or without CANN's headers, and adds nothing to link.
+ *
+ * Modules of the format "ascend"
+ *
+ * The code's options are separated by spaces. soc=NAME refuses any other chip; NAME is the device's
+ * `architecture`. One of vector, cube and aicore gives the kind of core, which is the `magic` in
+ * the compiler's JSON file. Without it, CANN 8.5 refuses a binary that has no metadata, and the
+ * newest runtime assumes a cube core. megcore checks the file's header and the bounds of its
+ * sections, but not their contents. The first megcoreGetFunction copies the code to the card, and
+ * ACL reports a failure of that copy as it does an unknown name.
+ *
+ * sharedBytes is the dynamic part of the unified buffer. It must be 0, except for SIMT kernels on
+ * a 950 from CANN 9.1. A 310P refuses kernels that use both its AI Cores and its vector cores.
+ *
+ * Where a function's argumentCount is -1, its arguments are aligned by their size: to 8 bytes for
+ * memory and for sizes that are multiples of 8, and otherwise to 4. If a value of over 8 bytes
+ * would need padding, the launch is refused, since its type might be aligned to 4. If the type is
+ * aligned to 8, pass 4 bytes of padding before it. If it is aligned to 4, pass its first 4 bytes
+ * as a value of their own, and do that for a struct of 8 bytes too.
+ *
+ * megcore passes the compiler's hidden parameters, the FFTS address and the overflow address. But
+ * if the binary describes the overflow address as a parameter, argumentCount includes it, and you
+ * pass 8 bytes of device memory last. */
 #ifndef MEGCORE_ATLAS_H_
 #define MEGCORE_ATLAS_H_
 
@@ -42,7 +64,11 @@ MEGCORE_DETAIL_INLINE megcoreStatus_t megcoreCreateAtlasDeviceHandle(megcoreDevi
 
 /* Borrows `stream`, which belongs to the thread's current context or to the device's default one.
  * Null asks for a new stream that the handle owns. To name another context, or to borrow a default
- * stream, use megcoreCreateComputingHandleWithNativeQueue. */
+ * stream, use megcoreCreateComputingHandleWithNativeQueue.
+ *
+ * The stream must outlive the handle. It must not be persistent, CPU-scheduled or device-only,
+ * since ACL cannot wait for those; from CANN 8.5 they are refused. If you subscribe a thread to the
+ * stream, do so before this call. Host functions then run on that thread, and not in graphs. */
 MEGCORE_DETAIL_INLINE megcoreStatus_t megcoreCreateComputingHandleWithACLStream(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device, unsigned flags,
     aclrtStream stream) {

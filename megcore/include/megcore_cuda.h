@@ -15,7 +15,9 @@
 typedef struct CUstream_st* cudaStream_t;
 #endif
 
-/* A borrowed stream must outlive the handle. */
+/* A borrowed stream must outlive the handle. cudaStreamPerThread is refused, since any thread may
+ * use a handle. A stream of another context on the same device works, but megcoreLaunch on it gives
+ * megcoreErrorUnsupported, since modules belong to the primary context. */
 MEGCORE_DETAIL_INLINE megcoreStatus_t megcoreCreateComputingHandleWithCUDAStream(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device, unsigned flags,
     cudaStream_t stream) {
