@@ -14,13 +14,16 @@ packages=(
   libjemalloc2
   libmimalloc2.0
   libtcmalloc-minimal4
+  libvulkan-dev
   make
+  mesa-vulkan-drivers
   ocl-icd-opencl-dev
   oclgrind
   pkg-config
   pocl-opencl-icd
   python3
   valgrind
+  vulkan-validationlayers
 )
 ci_packages=(
   abigail-tools
