@@ -55,7 +55,10 @@ mc_cc_test_library(
 mc_cc_test_library(
     name = "harness",
     srcs = glob(
-        ["*.cc"],
+        [
+            "*.cc",
+            "*.inc",
+        ],
         exclude = [
             "*_test.cc",
             "layouts.cc",

@@ -15,6 +15,10 @@ kernel void affine(global uint* out, ulong outAt, global const uint* in, ulong i
   if (i < count) out[outAt / 4 + i] = in[inAt / 4 + i] * factor + i;
 })";
 
+const uint32_t kSpirv[] = {
+#include "tests/conformance/affine_spirv.inc"
+};
+
 const char kPtx[] = R"(
 .version 8.0
 .target sm_50
@@ -54,6 +58,7 @@ megcoreCode_t codeFor(megcoreDeviceHandle_t device) {
   const megcoreCode_t codes[] = {
       {sizeof codes[0], "host", megcoreHostKernels, sizeof *megcoreHostKernels},
       {sizeof codes[0], "opencl-c", kOpenCL, sizeof kOpenCL - 1},
+      {sizeof codes[0], "spirv", kSpirv, sizeof kSpirv},
       {sizeof codes[0], "ptx", kPtx, sizeof kPtx - 1}};
   const char* const* format = nullptr;
   if (megcoreGetCodeFormats(device, &format) != megcoreSuccess) return {};

@@ -1,0 +1,158 @@
+#include "devices/vulkan/schedule.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* With more, the device might run dry while a batch is still gathering. */
+enum { GATHERED_COMMANDS = 256 };
+
+void mc_vk_link(mc_vk_steps* steps, mc_vk_step* step) {
+  *(steps->first == NULL ? &steps->first : &steps->last->next) = step;
+  steps->last = step;
+}
+
+mc_vk_step* mc_vk_append(mc_vk_steps* steps, mc_vk_step like) {
+  mc_vk_step* step = malloc(sizeof *step);
+  if (step == NULL) return NULL;
+  *step = like;
+  step->next = NULL;
+  step->holders = 1;
+  mc_vk_link(steps, step);
+  return step;
+}
+
+void mc_vk_release(mc_vk_step* step) {
+  if (step != NULL && --step->holders == 0) free(step);
+}
+
+static void drop_first(mc_vk_steps* steps) {
+  mc_vk_step* step = steps->first;
+  steps->first = step->next;
+  if (steps->first == NULL) steps->last = NULL;
+  mc_vk_release(step->awaited);
+  mc_vk_release(step);
+}
+
+void mc_vk_clear(mc_vk_steps* steps) {
+  while (steps->first != NULL) drop_first(steps);
+}
+
+static void come_after(mc_vk_queue* queue, uint64_t serial, VkResult result) {
+  if (queue->result == VK_SUCCESS) queue->result = result;
+  if (serial <= queue->serial) return;
+  queue->previous = queue->serial;
+  queue->serial = serial;
+}
+
+static void leave(mc_vk_queue* queue) {
+  mc_vk_step* step = queue->steps.first;
+  step->has_left = true;
+  step->serial = queue->serial;
+  step->result = queue->result;
+  drop_first(&queue->steps);
+}
+
+static bool is_host_function(const mc_vk_step* step) {
+  return step->callback != NULL || step->node != NULL;
+}
+
+/* A submission costs far more than a command. So while the device has two of a queue's submissions
+ * to work on, that queue's last batch stays open. */
+static bool keeps_gathering(mc_vk_queue* queue, const mc_vk_step* step) {
+  const mc_vk_batch* batch = step->batch;
+  if (step->next != NULL || !batch->is_open || batch->count >= GATHERED_COMMANDS) return false;
+  mc_vk_device* device = queue->device;
+  if (queue->previous <= device->finished || device->is_lost) return false;
+  /* For later commands the thread is watching already. */
+  if (batch->count == 1 && mc_vk_poll(device, queue->previous) != VK_NOT_READY) return false;
+  return mc_vk_start_thread(queue) == megcoreSuccess;
+}
+
+/* After a failure, later commands would work on data that never came. */
+static void submit(mc_vk_queue* queue, mc_vk_batch* batch) {
+  mc_vk_device* device = queue->device;
+  if (queue->result == VK_SUCCESS) {
+    const VkResult result = mc_vk_submit(device, batch);
+    come_after(queue, device->submitted, result);
+  } else if (!batch->is_reused) {
+    mc_vk_destroy_batch(device, batch);
+  }
+}
+
+static bool take_step(mc_vk_queue* queue) {
+  mc_vk_step* step = queue->steps.first;
+  if (step == NULL || (step->awaited != NULL && !step->awaited->has_left)) return false;
+  if (is_host_function(step) || (step->batch != NULL && keeps_gathering(queue, step))) {
+    pthread_cond_signal(&queue->wake);
+    return false;
+  }
+  if (step->awaited != NULL) come_after(queue, step->awaited->serial, step->awaited->result);
+  if (step->batch != NULL) submit(queue, step->batch);
+  leave(queue);
+  return true;
+}
+
+void mc_vk_advance(mc_vk_queue* queue) {
+  while (take_step(queue)) continue;
+}
+
+static void advance_all(mc_vk_device* device) {
+  for (bool has_moved = true; has_moved;) {
+    has_moved = false;
+    for (mc_vk_queue* queue = device->queues; queue != NULL; queue = queue->next) {
+      while (take_step(queue)) has_moved = true;
+    }
+  }
+  pthread_cond_broadcast(&device->released);
+}
+
+static void run_host_function(mc_vk_queue* queue, const mc_vk_step* step) {
+  mc_vk_device* device = queue->device;
+  come_after(queue, 0, mc_vk_wait(device, queue->serial));
+  const VkResult result = queue->result;
+  pthread_mutex_unlock(&device->lock);
+  const megcoreStatus_t status = mc_vk_check(result, "queued work");
+  if (step->callback != NULL) {
+    step->callback(step->user, status);
+  } else {
+    step->node(step->user, status, step->run);
+  }
+  pthread_mutex_lock(&device->lock);
+  leave(queue);
+  advance_all(device);
+}
+
+static void* serve(void* argument) {
+  mc_vk_queue* queue = argument;
+  mc_vk_device* device = queue->device;
+  pthread_mutex_lock(&device->lock);
+  while (!queue->is_ending) {
+    const mc_vk_step* step = queue->steps.first;
+    if (step != NULL && is_host_function(step)) {
+      run_host_function(queue, step);
+    } else if (step != NULL && step->batch != NULL) {
+      mc_vk_wait(device, queue->previous); /* a failure shows again in the submission */
+      mc_vk_advance(queue);
+    } else {
+      pthread_cond_wait(&queue->wake, &device->lock);
+    }
+  }
+  pthread_mutex_unlock(&device->lock);
+  return NULL;
+}
+
+megcoreStatus_t mc_vk_start_thread(mc_vk_queue* queue) {
+  if (queue->has_thread) return megcoreSuccess;
+  if (mc_vk_core->structSize <= offsetof(megcoreBackendServices_t, startThread))
+    return mc_vk_core->fail(megcoreErrorUnsupported, "this megcore starts no threads for plugins");
+  const int error = mc_vk_core->startThread(&queue->thread, "megcore-vulkan", serve, queue);
+  queue->has_thread = error == 0;
+  if (error == 0) return megcoreSuccess;
+  return mc_vk_core->fail(megcoreErrorResourceLimit, "cannot start a thread: %s", strerror(error));
+}
+
+megcoreStatus_t mc_vk_await(mc_vk_device* device, const mc_vk_step* step) {
+  while (!step->has_left) pthread_cond_wait(&device->released, &device->lock);
+  const VkResult waited = mc_vk_wait(device, step->serial);
+  return mc_vk_check(waited != VK_SUCCESS ? waited : step->result, "queued work");
+}
