@@ -39,6 +39,7 @@ mc_plugin(
     deps = [
         "//hal/include",
         "//hal/layout",
+        "//hal/plugin",
         "//third_party:opencl",
     ],
 )

@@ -55,7 +55,7 @@ static megcoreStatus_t create_queue(void* opened, void** queue) {
 static void destroy_queue(void* device, void* wrapped) {
   (void)device;
   mc_cl_queue* queue = wrapped;
-  mc_cl_runner_stop(queue->runner);
+  mc_worker_stop(queue->worker);
   mc_cl_history_release(queue->history);
   clReleaseCommandQueue(queue->native);
   free(queue);

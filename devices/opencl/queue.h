@@ -3,14 +3,13 @@
 
 #include "devices/opencl/device.h"
 #include "devices/opencl/history.h"
-
-typedef struct mc_cl_runner mc_cl_runner;
+#include "hal/plugin/worker.h"
 
 typedef struct {
   cl_command_queue native;
   bool profiling;
   mc_cl_history* history;
-  mc_cl_runner* runner; /* null until the first callback; set during a submission */
+  mc_worker* worker; /* null until the first callback; set during a submission */
 } mc_cl_queue;
 
 /* Ends a submission, and then flushes: a driver may otherwise sit on the commands for ever, and
@@ -28,8 +27,5 @@ megcoreStatus_t mc_cl_submit(const mc_cl_device* device, mc_cl_queue* queue, mc_
 /* The enqueueCallback slot. */
 megcoreStatus_t mc_cl_enqueue_callback(void* device, void* wrapped,
                                        megcoreBackendCallback_t callback, void* user);
-
-/* Waits for the runner's callbacks, and frees it. Takes null. */
-void mc_cl_runner_stop(mc_cl_runner* runner);
 
 #endif
