@@ -2,6 +2,8 @@ load("//tools/bazel:defs.bzl", "mc_plugin")
 
 package(default_visibility = ["//visibility:public"])
 
+exports_files(["make_spirv.sh"])
+
 filegroup(
     name = "kernel_files",
     srcs = glob([
@@ -20,6 +22,7 @@ mc_plugin(
     tags = ["no-qemu"],
     deps = [
         "//hal/include",
+        "//hal/plugin",
         "//third_party:vulkan",
     ],
 )

@@ -13,7 +13,7 @@ static const megcoreVulkanContext_t* get_context(void* device) {
   return &((mc_vk_device*)device)->context;
 }
 
-static void with_queue(void* device, void (*function)(VkQueue queue, void* user), void* user) {
+static void use_queue(void* device, void (*function)(VkQueue queue, void* user), void* user) {
   mc_vk_device* self = device;
   pthread_mutex_lock(&self->lock);
   function(self->context.queue, user);
@@ -25,8 +25,8 @@ static const void* extension(const char* name) {
                                                .offerContext = mc_vk_offer_context,
                                                .getContext = get_context,
                                                .getBuffer = mc_vk_buffer_of,
-                                               .withQueue = with_queue,
-                                               .getCommandBuffer = mc_vk_get_command_buffer};
+                                               .useQueue = use_queue,
+                                               .getCommands = mc_vk_get_commands};
   return strcmp(name, "interop") == 0 ? &interop : NULL;
 }
 

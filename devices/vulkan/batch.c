@@ -144,7 +144,8 @@ VkResult mc_vk_wait(mc_vk_device* device, uint64_t serial) {
     result = vkWaitSemaphores(device->handle, &info, UINT64_MAX);
     pthread_mutex_lock(&device->lock);
     /* A wait may succeed because the device is lost, so the value is read too. */
-    if (result == VK_SUCCESS) return mc_vk_poll(device, serial);
+    if (result == VK_SUCCESS) result = mc_vk_poll(device, serial);
+    if (result == VK_NOT_READY) result = VK_ERROR_DEVICE_LOST;
   }
   return mc_vk_watch(device, result);
 }

@@ -67,17 +67,11 @@ static const char* fault_of(const megcoreVulkanContext_t* context) {
   return NULL;
 }
 
-megcoreStatus_t mc_vk_offer_context(const megcoreVulkanContext_t* context, int* ordinal) {
-  offer.context = NULL;
-  if (context == NULL) return megcoreSuccess;
-  int count;
-  const megcoreStatus_t status = mc_vk_count(&count);
-  if (status != megcoreSuccess) return status;
-  const char* fault = fault_of(context);
-  if (fault != NULL) return mc_vk_core->fail(megcoreErrorInvalidArgument, "the context %s", fault);
-  offer.context = context;
-  *ordinal = offer.ordinal = mc_vk_ordinal_of(context->physicalDevice);
-  return megcoreSuccess;
+const char* mc_vk_offer_context(const megcoreVulkanContext_t* context, int* ordinal) {
+  const char* fault = context != NULL ? fault_of(context) : NULL;
+  offer.context = fault == NULL ? context : NULL;
+  if (offer.context != NULL) *ordinal = offer.ordinal = mc_vk_ordinal_of(context->physicalDevice);
+  return fault;
 }
 
 /* Kernels may use all that the device has, but for what slows every access or serves debuggers. */

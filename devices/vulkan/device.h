@@ -61,7 +61,7 @@ void mc_vk_close(void* device);
 megcoreStatus_t mc_vk_describe(void* device, megcoreBackendProperties_t* properties);
 
 /* See megcoreVulkanTable_t. */
-megcoreStatus_t mc_vk_offer_context(const megcoreVulkanContext_t* context, int* ordinal);
+const char* mc_vk_offer_context(const megcoreVulkanContext_t* context, int* ordinal);
 
 static inline uint32_t mc_vk_argument_bytes(const mc_vk_device* device) {
   return mc_vk_min(device->properties.limits.maxPushConstantsSize, MC_VK_MAX_ARGUMENT_BYTES);

@@ -49,7 +49,7 @@ megcoreStatus_t mc_vk_end_capture(void* device, void* queue, void** graph) {
 static megcoreStatus_t copy_steps(mc_vk_queue* queue, const mc_vk_graph* graph,
                                   megcoreBackendRun_t run, mc_vk_steps* copies) {
   for (const mc_vk_step* step = graph->steps.first; step != NULL; step = step->next) {
-    const megcoreStatus_t status = step->node != NULL ? mc_vk_start_thread(queue) : megcoreSuccess;
+    const megcoreStatus_t status = step->node != NULL ? mc_vk_start_worker(queue) : megcoreSuccess;
     if (status != megcoreSuccess) return status;
     mc_vk_step* copy = mc_vk_append(copies, *step);
     if (copy == NULL) return mc_vk_out_of_host_memory();

@@ -249,6 +249,7 @@ void mc_vk_free_host(void* device, void* address, size_t size, void* token) {
 
 megcoreVulkanBuffer_t mc_vk_buffer_of(void* device, megcoreNativeMemory_t memory) {
   mc_vk_device* self = device;
+  if (memory.allocation == NULL) return (megcoreVulkanBuffer_t){0};
   const mc_vk_allocation key = {.host = memory.allocation, .size = 1};
   pthread_mutex_lock(&self->memory_lock);
   mc_vk_allocation* const* pinned = tfind(&key, &self->pinned, compare_ranges);

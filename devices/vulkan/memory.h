@@ -22,7 +22,7 @@ void mc_vk_free(void* device, void* allocation, size_t size);
 megcoreStatus_t mc_vk_allocate_host(void* device, size_t size, void** address, void** token);
 void mc_vk_free_host(void* device, void* address, size_t size, void* token);
 
-/* `memory` is the device's own, or pinned for it. */
+/* `memory` is the device's own, or pinned for it. That of an empty range gives zeroes. */
 megcoreVulkanBuffer_t mc_vk_buffer_of(void* device, megcoreNativeMemory_t memory);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct variant {
 
 typedef struct function {
   struct function* next;
-  VkShaderModule shader;
+  mc_vk_binary binary;
   mc_vk_signature signature;
   pthread_mutex_t lock; /* of the variants */
   variant* variants;
@@ -75,7 +75,6 @@ static void destroy_function(mc_vk_device* device, function* self) {
     vkDestroyPipeline(device->handle, each->pipeline, NULL);
     free(each);
   }
-  vkDestroyShaderModule(device->handle, self->shader, NULL);
   pthread_mutex_destroy(&self->lock);
   free(self);
 }
@@ -122,18 +121,11 @@ static megcoreStatus_t add_function(mc_vk_device* device, mc_vk_module* module, 
   const size_t name_bytes = strlen(name) + 1;
   function* self = malloc(sizeof *self + name_bytes);
   if (self == NULL) return mc_vk_out_of_host_memory();
-  *self = (function){module->functions, .signature = signature, .lock = PTHREAD_MUTEX_INITIALIZER};
+  *self = (function){module->functions, binary, .signature = signature,
+                     .lock = PTHREAD_MUTEX_INITIALIZER};
   memcpy(self->name, name, name_bytes);
-  const VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                         .codeSize = binary.count * sizeof(uint32_t),
-                                         .pCode = binary.words};
-  const VkResult result = vkCreateShaderModule(device->handle, &info, NULL, &self->shader);
-  if (result == VK_SUCCESS) {
-    module->functions = self;
-  } else {
-    free(self);
-  }
-  return mc_vk_check(result, "vkCreateShaderModule");
+  module->functions = self;
+  return megcoreSuccess;
 }
 
 static void describe(const mc_vk_device* device, const mc_vk_signature* signature,
@@ -172,6 +164,24 @@ megcoreStatus_t mc_vk_get_function(void* device, void* module, const char* name,
 
 /* ---- Launches ---- */
 
+static megcoreStatus_t compile(mc_vk_device* device, const function* source,
+                               const VkSpecializationInfo* constants, VkPipeline* pipeline) {
+  const VkShaderModuleCreateInfo code = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                         .codeSize = source->binary.count * sizeof(uint32_t),
+                                         .pCode = source->binary.words};
+  VkShaderModule shader;
+  VkResult result = vkCreateShaderModule(device->handle, &code, NULL, &shader);
+  if (result != VK_SUCCESS) return mc_vk_check(result, "vkCreateShaderModule");
+  const VkComputePipelineCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, NULL, 0,
+                VK_SHADER_STAGE_COMPUTE_BIT, shader, source->name, constants},
+      .layout = device->layout};
+  result = vkCreateComputePipelines(device->handle, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
+  vkDestroyShaderModule(device->handle, shader, NULL);
+  return mc_vk_check(result, "vkCreateComputePipelines");
+}
+
 static megcoreStatus_t add_variant(mc_vk_device* device, function* owner, const uint32_t* block) {
   const mc_vk_signature* signature = &owner->signature;
   VkSpecializationMapEntry entries[3];
@@ -185,22 +195,16 @@ static megcoreStatus_t add_variant(mc_vk_device* device, function* owner, const 
                               axis, signature->block[axis]);
     }
   }
-  const VkComputePipelineCreateInfo info = {
-      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-      .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO, NULL, 0,
-                VK_SHADER_STAGE_COMPUTE_BIT, owner->shader, owner->name, &constants},
-      .layout = device->layout};
   variant* self = malloc(sizeof *self);
   if (self == NULL) return mc_vk_out_of_host_memory();
   *self = (variant){owner->variants, {block[0], block[1], block[2]}, VK_NULL_HANDLE};
-  const VkResult result =
-      vkCreateComputePipelines(device->handle, VK_NULL_HANDLE, 1, &info, NULL, &self->pipeline);
-  if (result == VK_SUCCESS) {
+  const megcoreStatus_t status = compile(device, owner, &constants, &self->pipeline);
+  if (status == megcoreSuccess) {
     owner->variants = self;
   } else {
     free(self);
   }
-  return mc_vk_check(result, "vkCreateComputePipelines");
+  return status;
 }
 
 static megcoreStatus_t find_pipeline(mc_vk_device* device, function* owner, const uint32_t* block,
@@ -225,7 +229,7 @@ megcoreStatus_t mc_vk_prepare_dispatch(mc_vk_device* device, const megcoreBacken
     unsigned char* place = dispatch->constants + self->signature.offsets[i];
     if (argument->value != NULL) {
       memcpy(place, argument->value, argument->size);
-    } else if (argument->memory.allocation != NULL) {
+    } else {
       const VkDeviceAddress address = mc_vk_buffer_of(device, argument->memory).address;
       memcpy(place, &address, sizeof address);
     }

@@ -6,7 +6,7 @@ megcoreStatus_t mc_vk_create_queue(void* device, void** queue) {
   mc_vk_device* owner = device;
   mc_vk_queue* self = malloc(sizeof *self);
   if (self == NULL) return mc_vk_out_of_host_memory();
-  *self = (mc_vk_queue){.device = owner, .holders = 1, .wake = PTHREAD_COND_INITIALIZER};
+  *self = (mc_vk_queue){.device = owner, .holders = 1};
   pthread_mutex_lock(&owner->lock);
   self->next = owner->queues;
   owner->queues = self;
@@ -27,15 +27,10 @@ void mc_vk_destroy_queue(void* device, void* queue) {
   mc_vk_queue* self = queue;
   pthread_mutex_lock(&owner->lock);
   const bool is_last = --self->holders == 0;
-  if (is_last) {
-    *link_to(owner, self) = self->next;
-    self->is_ending = true;
-    pthread_cond_signal(&self->wake);
-  }
+  if (is_last) *link_to(owner, self) = self->next;
   pthread_mutex_unlock(&owner->lock);
   if (!is_last) return;
-  if (self->has_thread) pthread_join(self->thread, NULL);
-  pthread_cond_destroy(&self->wake);
+  mc_worker_stop(self->worker);
   free(self);
 }
 
@@ -104,7 +99,7 @@ megcoreStatus_t mc_vk_add_host_function(mc_vk_queue* queue, mc_vk_step step) {
   megcoreStatus_t status = megcoreSuccess;
   pthread_mutex_lock(&queue->device->lock);
   if (queue->capture == NULL) {
-    status = mc_vk_start_thread(queue);
+    status = mc_vk_start_worker(queue);
   } else if (step.callback != NULL) {
     status = mc_vk_core->fail(megcoreErrorUnsupported, "a graph cannot run a function only once");
   }
@@ -148,23 +143,24 @@ typedef struct {
 
 static _Thread_local visit* current_visit;
 
-megcoreStatus_t mc_vk_get_command_buffer(VkCommandBuffer* commands) {
+megcoreStatus_t mc_vk_get_commands(VkCommandBuffer* commands, void** device) {
   visit* self = current_visit;
   if (self == NULL) {
     return mc_vk_core->fail(megcoreErrorNotPermitted,
                             "only the function of a megcoreLaunchKernel on a Vulkan queue has a "
                             "command buffer");
   }
+  mc_vk_device* owner = self->queue->device;
   if (self->batch == NULL) {
-    mc_vk_device* device = self->queue->device;
-    pthread_mutex_lock(&device->lock);
+    pthread_mutex_lock(&owner->lock);
     const megcoreStatus_t status =
-        mc_vk_open_batch(device, self->queue->capture != NULL, &self->batch);
-    pthread_mutex_unlock(&device->lock);
+        mc_vk_open_batch(owner, self->queue->capture != NULL, &self->batch);
+    pthread_mutex_unlock(&owner->lock);
     if (status != megcoreSuccess) return status;
     begin_command(self->batch);
   }
   *commands = self->batch->commands;
+  *device = owner;
   return megcoreSuccess;
 }
 

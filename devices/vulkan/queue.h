@@ -28,7 +28,7 @@ megcoreStatus_t mc_vk_enter(void* device, void* queue, megcoreStatus_t (*functio
                             void* user);
 
 /* See megcoreVulkanTable_t. */
-megcoreStatus_t mc_vk_get_command_buffer(VkCommandBuffer* commands);
+megcoreStatus_t mc_vk_get_commands(VkCommandBuffer* commands, void** device);
 
 megcoreStatus_t mc_vk_refuse_in_capture(const char* what);
 

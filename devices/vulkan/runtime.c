@@ -110,6 +110,7 @@ static VkPhysicalDeviceIDProperties identity(VkPhysicalDevice physical) {
 }
 
 int mc_vk_ordinal_of(VkPhysicalDevice physical) {
+  pthread_once(&runtime.once, start);
   const VkPhysicalDeviceIDProperties wanted = identity(physical);
   for (int i = 0; i < runtime.count; ++i) {
     const VkPhysicalDeviceIDProperties id = identity(runtime.usable[i]);

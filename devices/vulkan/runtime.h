@@ -15,7 +15,7 @@ megcoreStatus_t mc_vk_out_of_host_memory(void);
 /* Creates the instance, which is never destroyed, and lists the devices that can be used. */
 megcoreStatus_t mc_vk_count(int* count);
 
-/* These are for after a count that succeeded. */
+/* These two are for after a count that succeeded. */
 VkInstance mc_vk_instance(void);
 VkPhysicalDevice mc_vk_physical_device(int ordinal);
 

@@ -1,7 +1,6 @@
 #include "devices/vulkan/schedule.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* With more, the device might run dry while a batch is still gathering. */
 enum { GATHERED_COMMANDS = 256 };
@@ -63,9 +62,9 @@ static bool keeps_gathering(mc_vk_queue* queue, const mc_vk_step* step) {
   if (step->next != NULL || !batch->is_open || batch->count >= GATHERED_COMMANDS) return false;
   mc_vk_device* device = queue->device;
   if (queue->previous <= device->finished || device->is_lost) return false;
-  /* For later commands the thread is watching already. */
+  /* For later commands the worker is watching already. */
   if (batch->count == 1 && mc_vk_poll(device, queue->previous) != VK_NOT_READY) return false;
-  return mc_vk_start_thread(queue) == megcoreSuccess;
+  return mc_vk_start_worker(queue) == megcoreSuccess;
 }
 
 /* After a failure, later commands would work on data that never came. */
@@ -83,7 +82,8 @@ static bool take_step(mc_vk_queue* queue) {
   mc_vk_step* step = queue->steps.first;
   if (step == NULL || (step->awaited != NULL && !step->awaited->has_left)) return false;
   if (is_host_function(step) || (step->batch != NULL && keeps_gathering(queue, step))) {
-    pthread_cond_signal(&queue->wake);
+    if (!queue->is_served) mc_worker_give(queue->worker, &queue->job);
+    queue->is_served = true;
     return false;
   }
   if (step->awaited != NULL) come_after(queue, step->awaited->serial, step->awaited->result);
@@ -122,33 +122,25 @@ static void run_host_function(mc_vk_queue* queue, const mc_vk_step* step) {
   advance_all(device);
 }
 
-static void* serve(void* argument) {
-  mc_vk_queue* queue = argument;
+static void serve(mc_worker_job* job) {
+  mc_vk_queue* queue = (mc_vk_queue*)((char*)job - offsetof(mc_vk_queue, job));
   mc_vk_device* device = queue->device;
   pthread_mutex_lock(&device->lock);
-  while (!queue->is_ending) {
-    const mc_vk_step* step = queue->steps.first;
-    if (step != NULL && is_host_function(step)) {
+  for (const mc_vk_step* step; (step = queue->steps.first) != NULL && step->awaited == NULL;) {
+    if (is_host_function(step)) {
       run_host_function(queue, step);
-    } else if (step != NULL && step->batch != NULL) {
+    } else {
       mc_vk_wait(device, queue->previous); /* a failure shows again in the submission */
       mc_vk_advance(queue);
-    } else {
-      pthread_cond_wait(&queue->wake, &device->lock);
     }
   }
+  queue->is_served = false;
   pthread_mutex_unlock(&device->lock);
-  return NULL;
 }
 
-megcoreStatus_t mc_vk_start_thread(mc_vk_queue* queue) {
-  if (queue->has_thread) return megcoreSuccess;
-  if (mc_vk_core->structSize <= offsetof(megcoreBackendServices_t, startThread))
-    return mc_vk_core->fail(megcoreErrorUnsupported, "this megcore starts no threads for plugins");
-  const int error = mc_vk_core->startThread(&queue->thread, "megcore-vulkan", serve, queue);
-  queue->has_thread = error == 0;
-  if (error == 0) return megcoreSuccess;
-  return mc_vk_core->fail(megcoreErrorResourceLimit, "cannot start a thread: %s", strerror(error));
+megcoreStatus_t mc_vk_start_worker(mc_vk_queue* queue) {
+  if (queue->worker == NULL) queue->job.run = serve;
+  return mc_worker_start(&queue->worker, mc_vk_core, "megcore-vulkan");
 }
 
 megcoreStatus_t mc_vk_await(mc_vk_device* device, const mc_vk_step* step) {

@@ -8,6 +8,7 @@
 #define MEGCORE_DEVICES_VULKAN_SCHEDULE_H_
 
 #include "devices/vulkan/batch.h"
+#include "hal/plugin/worker.h"
 
 /* Has a batch, a step to wait for, or one of the two functions. With none, it marks a place. */
 typedef struct mc_vk_step {
@@ -45,9 +46,9 @@ typedef struct mc_vk_queue {
   VkResult result;      /* the first failure */
 
   /* Runs the host functions, and submits what has gathered while the device was busy. */
-  pthread_t thread;
-  pthread_cond_t wake;
-  bool has_thread, is_ending;
+  mc_worker* worker;
+  mc_worker_job job;
+  bool is_served; /* the worker has the job */
 } mc_vk_queue;
 
 void mc_vk_link(mc_vk_steps* steps, mc_vk_step* step);
@@ -57,8 +58,8 @@ void mc_vk_release(mc_vk_step* step);
 /* Drops the steps, and leaves their batches alone. */
 void mc_vk_clear(mc_vk_steps* steps);
 
-/* A queue needs its thread before it takes a host function. */
-megcoreStatus_t mc_vk_start_thread(mc_vk_queue* queue);
+/* A queue needs its worker before it takes a host function. */
+megcoreStatus_t mc_vk_start_worker(mc_vk_queue* queue);
 
 /* Takes as many steps as may go now. */
 void mc_vk_advance(mc_vk_queue* queue);

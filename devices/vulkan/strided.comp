@@ -1,5 +1,5 @@
 // Copies between two layouts: `units` with a thread for each unit, and `tiles` with a block for
-// each square of the first two axes. After a change, run tools/make_spirv.sh.
+// each square of the first two axes. After a change, run devices/vulkan/make_spirv.sh.
 #version 450
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_shader_8bit_storage : require

@@ -1,11 +1,13 @@
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//tests/runtimes/opencl:defs.bzl", "POCL_ENV")
+load("//tests/runtimes/vulkan:defs.bzl", "VULKAN_DATA", "vulkan_env")
 load("//tools/bazel:defs.bzl", "mc_c_binary", "mc_c_library", "mc_c_test")
 
 filegroup(
     name = "sources",
     srcs = glob([
         "*.c",
+        "*.comp",
         "*.cu",
         "*.h",
         "*.inc",
@@ -32,6 +34,7 @@ mc_c_library(
     srcs = [
         "code.c",
         "kernels_ptx.inc",
+        "kernels_spirv.inc",
         "operators.c",
     ],
     hdrs = [
@@ -93,6 +96,15 @@ _MODES = {
     data = ["//devices/opencl:libmegcore_opencl.so"],
     env = dict(POCL_ENV.items() + env.items()),
     tags = ["no-qemu"],
+    deps = [":main"],
+) for suffix, env in _MODES.items()]
+
+[mc_c_test(
+    name = "vulkan" + suffix,
+    args = ["vulkan"],
+    data = VULKAN_DATA,
+    env = dict(vulkan_env("lavapipe").items() + env.items()),
+    tags = ["native-only"],
     deps = [":main"],
 ) for suffix, env in _MODES.items()]
 

@@ -83,10 +83,17 @@ static const char ptx[] =
 #include "examples/network/kernels_ptx.inc"
     ;
 
+/* ---- SPIR-V is words ---- */
+
+static const uint32_t spirv[] = {
+#include "examples/network/kernels_spirv.inc"
+};
+
 megcoreStatus_t load_kernels(megcoreModule_t* module, megcoreDeviceHandle_t device) {
   const megcoreCode_t carried[] = {
       {sizeof *carried, "host", .data = host, .sizeInBytes = sizeof host},
       {sizeof *carried, "ptx", .data = ptx, .sizeInBytes = sizeof ptx},
+      {sizeof *carried, "spirv", .data = spirv, .sizeInBytes = sizeof spirv},
       {sizeof *carried, "opencl-c", .data = network_opencl_c,
        .sizeInBytes = strlen(network_opencl_c)}};
   const char* const* formats = NULL;
@@ -99,5 +106,5 @@ megcoreStatus_t load_kernels(megcoreModule_t* module, megcoreDeviceHandle_t devi
     }
   }
   return megcoreSetLastError(megcoreErrorUnsupported,
-                             "the device takes none of the formats host, ptx and opencl-c");
+                             "the device takes none of the formats host, ptx, spirv and opencl-c");
 }

@@ -28,12 +28,13 @@ typedef struct {
 /* The extension "vulkan.interop". Its functions stand behind the calls of megcore_vulkan.h. */
 typedef struct {
   size_t structSize;
-  /* Makes this thread's next opens of its device use `context`, until it is called with null. */
-  megcoreStatus_t (*offerContext)(const megcoreVulkanContext_t* context, int* ordinal);
+  /* Makes this thread's next opens of its device use `context`, until it is called with null.
+   * Returns null, or what is wrong with the context. */
+  const char* (*offerContext)(const megcoreVulkanContext_t* context, int* ordinal);
   const megcoreVulkanContext_t* (*getContext)(void* device);
   megcoreVulkanBuffer_t (*getBuffer)(void* device, megcoreNativeMemory_t memory);
-  void (*withQueue)(void* device, void (*function)(VkQueue queue, void* user), void* user);
-  megcoreStatus_t (*getCommandBuffer)(VkCommandBuffer* commands);
+  void (*useQueue)(void* device, void (*function)(VkQueue queue, void* user), void* user);
+  megcoreStatus_t (*getCommands)(VkCommandBuffer* commands, void** device);
 } megcoreVulkanTable_t;
 
 #endif /* MEGCORE_VULKAN_TABLE_H_ */

@@ -39,6 +39,17 @@ mc_benchmark(
 )
 
 mc_benchmark(
+    name = "vulkan_bench",
+    srcs = [
+        "beside_raw.h",
+        "vulkan_bench.cc",
+    ],
+    data = ["//devices/vulkan:libmegcore_vulkan.so"],
+    visibility = ["//tools/gpu:__pkg__"],
+    deps = ["//tests/runtimes/vulkan:raw_commands"],
+)
+
+mc_benchmark(
     name = "check_bench",
     srcs = ["check_bench.cc"],
     deps = ["//megcore"],

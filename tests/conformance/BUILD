@@ -2,6 +2,11 @@ load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load("//tools/bazel:defs.bzl", "mc_c_library", "mc_cc_binary", "mc_cc_test_library", "mc_plugin")
 load(":defs.bzl", "conformance_test")
 
+exports_files([
+    "affine.comp",
+    "affine_spirv.inc",
+])
+
 # GoogleTest runs tests in the order in which they are linked, and the slots come first.
 mc_cc_test_library(
     name = "suite",

@@ -1,4 +1,4 @@
-// The function of device_code.h, for Vulkan. After a change, run tools/make_spirv.sh.
+// The function of device_code.h, for Vulkan. After a change, run devices/vulkan/make_spirv.sh.
 #version 450
 #extension GL_EXT_buffer_reference : require
 

@@ -4,7 +4,7 @@
 # whether they are from today's sources.
 set -euo pipefail
 
-[[ -n ${TEST_SRCDIR:-} ]] || cd "$(dirname "$0")/.."
+[[ -n ${TEST_SRCDIR:-} ]] || cd "$(dirname "$0")/../.."
 mode=${1:-}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -15,7 +15,7 @@ make_spirv() {
   stamp="Sources: $(cat "$source" "${@:3}" | sha256sum | cut -d ' ' -f 1)"
   if [[ $mode == --check ]]; then
     grep -qF "$stamp" "$output" && return
-    echo "$output is out of date; run tools/make_spirv.sh" >&2
+    echo "$output is out of date; run devices/vulkan/make_spirv.sh" >&2
     exit 1
   fi
 
@@ -26,7 +26,7 @@ make_spirv() {
     cat "$work/one.spv" >>"$work/all.spv"
   done
   {
-    echo "/* Made by tools/make_spirv.sh. Do not edit."
+    echo "/* Made by devices/vulkan/make_spirv.sh. Do not edit."
     echo " * $stamp */"
     od -An -v -tu4 -w64 "$work/all.spv" | sed -E 's/ +([0-9]+)/\1,/g'
   } >"$output"
@@ -34,3 +34,7 @@ make_spirv() {
 
 make_spirv devices/vulkan/strided.comp 'units tiles'
 make_spirv tests/conformance/affine.comp affine
+make_spirv examples/network/kernels.comp 'embed rms_norm matmul store_kv attend advance' \
+  examples/network/{kernels,sizes}.h
+make_spirv tests/runtimes/vulkan/kernels.comp \
+  'values nothing many_arguments matrix wide_block much_shared'
