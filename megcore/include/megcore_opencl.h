@@ -1,5 +1,9 @@
 /* Mixing megcore with OpenCL calls. Header-only, and valid as C11 and C++14. The OpenCL objects
- * that these calls give are borrowed: retain one to keep it past its handle or allocation. */
+ * that these calls give are borrowed: retain one to keep it past its handle or allocation.
+ *
+ * In a module of the format "opencl-c", get_work_dim() is always 3, and an empty range arrives as
+ * null and 0. A kernel with reqd_work_group_size takes only that block. A grid has fewer than 2^32
+ * blocks in all, and a driver may allow fewer still. A device with no compiler takes no format. */
 #ifndef MEGCORE_OPENCL_H_
 #define MEGCORE_OPENCL_H_
 
