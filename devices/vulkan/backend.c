@@ -24,7 +24,7 @@ static const void* extension(const char* name) {
   static const megcoreVulkanTable_t interop = {.structSize = sizeof interop,
                                                .offerContext = mc_vk_offer_context,
                                                .getContext = get_context,
-                                               .getBuffer = mc_vk_buffer_of,
+                                               .getBuffer = mc_vk_find_buffer,
                                                .useQueue = use_queue,
                                                .getCommands = mc_vk_get_commands};
   return strcmp(name, "interop") == 0 ? &interop : NULL;

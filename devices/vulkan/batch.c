@@ -71,23 +71,22 @@ megcoreStatus_t mc_vk_open_batch(mc_vk_device* device, bool is_reused, mc_vk_bat
   return mc_vk_check(result, "beginning a command buffer");
 }
 
-static void make_visible(VkCommandBuffer commands, VkPipelineStageFlags to, VkAccessFlags access) {
+static void make_visible(VkCommandBuffer commands, VkPipelineStageFlags to) {
   const VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL,
-                                   VK_ACCESS_MEMORY_WRITE_BIT, access};
+                                   VK_ACCESS_MEMORY_WRITE_BIT,
+                                   VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
   vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, to, 0, 1, &barrier, 0, NULL, 0,
                        NULL);
 }
 
 void mc_vk_barrier(VkCommandBuffer commands) {
-  make_visible(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
-               VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT);
+  make_visible(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
 }
 
 VkResult mc_vk_close_batch(mc_vk_batch* batch) {
   if (!batch->is_open) return VK_SUCCESS;
   batch->is_open = false;
-  make_visible(batch->commands, VK_PIPELINE_STAGE_HOST_BIT,
-               VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
+  make_visible(batch->commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT);
   return vkEndCommandBuffer(batch->commands);
 }
 

@@ -1,4 +1,4 @@
-/* Command buffers, and the hardware queue. A barrier precedes each command, so they all run one
+/* Command buffers, and the hardware queue. A barrier follows each command, so they all run one
  * after another, in the order of submission. The caller holds the device's lock. */
 #ifndef MEGCORE_DEVICES_VULKAN_BATCH_H_
 #define MEGCORE_DEVICES_VULKAN_BATCH_H_
@@ -10,7 +10,6 @@ typedef struct mc_vk_batch {
   struct mc_vk_batch* next;
   VkCommandPool pool;
   VkCommandBuffer commands;
-  size_t count;    /* of its commands */
   bool is_open;    /* it takes more of them */
   bool is_reused;  /* a graph owns it, and submits it any number of times */
   uint64_t serial; /* the timeline's value once it has run */
@@ -21,6 +20,7 @@ megcoreStatus_t mc_vk_start_batches(mc_vk_device* device);
 void mc_vk_stop_batches(mc_vk_device* device);
 
 megcoreStatus_t mc_vk_open_batch(mc_vk_device* device, bool is_reused, mc_vk_batch** batch);
+/* Adds the last barrier, which also shows the host what was written. */
 VkResult mc_vk_close_batch(mc_vk_batch* batch);
 void mc_vk_destroy_batch(mc_vk_device* device, mc_vk_batch* batch);
 

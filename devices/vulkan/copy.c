@@ -5,7 +5,7 @@
 #include "devices/vulkan/memory.h"
 #include "devices/vulkan/queue.h"
 
-enum { REGIONS = 64, MAX_ATOM = 256 };
+enum { REGIONS = 64, MAX_ATOM = 256, SHARE = 2 << 20 };
 
 /* ---- Copies by the device ---- */
 
@@ -14,11 +14,21 @@ typedef struct {
   size_t count;
 } copy_list;
 
+static megcoreVulkanBuffer_t dst_of(mc_vk_device* device, const megcoreBackendCopy_t* copy) {
+  return copy->kind == megcoreMemcpyDeviceToHost ? mc_vk_find_buffer(device, copy->dst)
+                                                 : mc_vk_buffer_of(copy->dst);
+}
+
+static megcoreVulkanBuffer_t src_of(mc_vk_device* device, const megcoreBackendCopy_t* copy) {
+  return copy->kind == megcoreMemcpyHostToDevice ? mc_vk_find_buffer(device, copy->src)
+                                                 : mc_vk_buffer_of(copy->src);
+}
+
 static void record_copies(mc_vk_device* device, VkCommandBuffer commands, const void* what) {
   const copy_list* list = what;
   for (const megcoreBackendCopy_t* copy = list->copies; copy < list->copies + list->count; ++copy) {
-    const megcoreVulkanBuffer_t dst = mc_vk_buffer_of(device, copy->dst);
-    const megcoreVulkanBuffer_t src = mc_vk_buffer_of(device, copy->src);
+    const megcoreVulkanBuffer_t dst = dst_of(device, copy);
+    const megcoreVulkanBuffer_t src = src_of(device, copy);
     const VkBufferCopy region = {src.offset, dst.offset, copy->size};
     vkCmdCopyBuffer(commands, src.buffer, dst.buffer, 1, &region);
   }
@@ -35,8 +45,8 @@ megcoreStatus_t mc_vk_enqueue_copy(void* device, void* queue, const megcoreBacke
 
 static void record_rows(mc_vk_device* device, VkCommandBuffer commands, const void* what) {
   const megcoreBackendCopy2D_t* copy = what;
-  const megcoreVulkanBuffer_t dst = mc_vk_buffer_of(device, copy->first.dst);
-  const megcoreVulkanBuffer_t src = mc_vk_buffer_of(device, copy->first.src);
+  const megcoreVulkanBuffer_t dst = dst_of(device, &copy->first);
+  const megcoreVulkanBuffer_t src = src_of(device, &copy->first);
   VkBufferCopy regions[REGIONS];
   for (size_t row = 0; row < copy->height;) {
     uint32_t count = 0;
@@ -68,7 +78,7 @@ static ragged_ends ends_of(megcoreNativeMemory_t dst, size_t size, size_t unit) 
 
 static void record_ends(mc_vk_device* device, VkCommandBuffer commands, const void* what) {
   const ragged_ends* ends = what;
-  const megcoreVulkanBuffer_t dst = mc_vk_buffer_of(device, ends->dst);
+  const megcoreVulkanBuffer_t dst = mc_vk_buffer_of(ends->dst);
   VkBuffer scratch = device->scratch->buffer;
   vkCmdUpdateBuffer(commands, scratch, 0, (ends->head + ends->tail + 3) / 4 * 4, ends->bytes);
   mc_vk_barrier(commands);
@@ -87,7 +97,7 @@ static void record_fill(mc_vk_device* device, VkCommandBuffer commands, const vo
     ends.bytes[i] = fill->pattern[i % fill->patternSize];
   uint32_t word;
   memcpy(&word, ends.bytes, sizeof word);
-  const megcoreVulkanBuffer_t dst = mc_vk_buffer_of(device, fill->dst);
+  const megcoreVulkanBuffer_t dst = mc_vk_buffer_of(fill->dst);
   const size_t middle = fill->size - ends.head - ends.tail;
   if (middle > 0) vkCmdFillBuffer(commands, dst.buffer, dst.offset + ends.head, middle, word);
   if (middle < fill->size) record_ends(device, commands, &ends);
@@ -124,26 +134,50 @@ static char* mapped(megcoreNativeMemory_t memory) {
   return ((const mc_vk_allocation*)memory.allocation)->host + memory.offset;
 }
 
-static megcoreStatus_t download(mc_vk_device* device, const megcoreBackendCopy_t* copy) {
+typedef struct {
+  char* dst;
+  const char* src;
+  size_t size;
+} host_copy;
+
+static void copy_share(void* user, size_t index, size_t thread) {
+  (void)thread;
+  const host_copy* all = user;
+  const size_t start = index * SHARE;
+  memcpy(all->dst + start, all->src + start, mc_vk_min(all->size - start, SHARE));
+}
+
+static void copy_on_host(host_copy all, const megcoreParallel_t* parallel) {
+  if (all.size >= 2 * SHARE && parallel != NULL && parallel->threads > 1) {
+    parallel->run(parallel, copy_share, &all, (all.size + SHARE - 1) / SHARE);
+  } else {
+    memcpy(all.dst, all.src, all.size);
+  }
+}
+
+static megcoreStatus_t download(mc_vk_device* device, const megcoreBackendCopy_t* copy,
+                                const megcoreParallel_t* parallel) {
   const size_t atom = atom_of(device);
   if (atom > 1) {
     const VkMappedMemoryRange range = atoms_around(copy->src, copy->size, atom);
     const VkResult result = vkInvalidateMappedMemoryRanges(device->handle, 1, &range);
     if (result != VK_SUCCESS) return mc_vk_check(result, "vkInvalidateMappedMemoryRanges");
   }
-  memcpy((char*)copy->dst.allocation + copy->dst.offset, mapped(copy->src), copy->size);
+  char* dst = (char*)copy->dst.allocation + copy->dst.offset;
+  copy_on_host((host_copy){dst, mapped(copy->src), copy->size}, parallel);
   return megcoreSuccess;
 }
 
 /* A flush writes whole atoms, and another handle may be writing the rest of one. So the host writes
  * only the atoms that the copy covers, and the device writes the ends. */
-static megcoreStatus_t upload(mc_vk_device* device, const megcoreBackendCopy_t* copy) {
+static megcoreStatus_t upload(mc_vk_device* device, const megcoreBackendCopy_t* copy,
+                              const megcoreParallel_t* parallel) {
   const char* src = (const char*)copy->src.allocation + copy->src.offset;
   const size_t atom = atom_of(device);
   ragged_ends ends = ends_of(copy->dst, copy->size, atom);
   const megcoreNativeMemory_t middle = {copy->dst.allocation, copy->dst.offset + ends.head};
   const size_t size = copy->size - ends.head - ends.tail;
-  memcpy(mapped(middle), src + ends.head, size);
+  copy_on_host((host_copy){mapped(middle), src + ends.head, size}, parallel);
   if (atom > 1 && size > 0) {
     const VkMappedMemoryRange range = atoms_around(middle, size, atom);
     const VkResult result = vkFlushMappedMemoryRanges(device->handle, 1, &range);
@@ -157,11 +191,11 @@ static megcoreStatus_t upload(mc_vk_device* device, const megcoreBackendCopy_t* 
 
 megcoreStatus_t mc_vk_copy(void* device, const megcoreBackendCopy_t* copy,
                            const megcoreParallel_t* parallel) {
-  (void)parallel;
   mc_vk_device* self = device;
   if (!self->is_mapped || copy->kind == megcoreMemcpyDeviceToDevice)
     return mc_vk_enqueue_copy(self, NULL, copy);
   const megcoreStatus_t status = mc_vk_check_alive(self);
   if (status != megcoreSuccess) return status;
-  return copy->kind == megcoreMemcpyHostToDevice ? upload(self, copy) : download(self, copy);
+  return copy->kind == megcoreMemcpyHostToDevice ? upload(self, copy, parallel)
+                                                 : download(self, copy, parallel);
 }

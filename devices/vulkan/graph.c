@@ -6,6 +6,7 @@
 
 uint64_t mc_vk_capture_of(void* device, void* queue) {
   mc_vk_device* owner = device;
+  if (((mc_vk_queue*)queue)->capture == NULL) return 0;
   pthread_mutex_lock(&owner->lock);
   const mc_vk_graph* capture = ((mc_vk_queue*)queue)->capture;
   const uint64_t number = capture != NULL ? capture->number : 0;

@@ -247,14 +247,13 @@ void mc_vk_free_host(void* device, void* address, size_t size, void* token) {
   mc_vk_free(self, token, size);
 }
 
-megcoreVulkanBuffer_t mc_vk_buffer_of(void* device, megcoreNativeMemory_t memory) {
+megcoreVulkanBuffer_t mc_vk_find_buffer(void* device, megcoreNativeMemory_t memory) {
   mc_vk_device* self = device;
-  if (memory.allocation == NULL) return (megcoreVulkanBuffer_t){0};
   const mc_vk_allocation key = {.host = memory.allocation, .size = 1};
   pthread_mutex_lock(&self->memory_lock);
   mc_vk_allocation* const* pinned = tfind(&key, &self->pinned, compare_ranges);
-  const mc_vk_allocation* found = pinned != NULL ? *pinned : memory.allocation;
+  if (pinned != NULL)
+    memory = (megcoreNativeMemory_t){*pinned, memory.offset + (key.host - (*pinned)->host)};
   pthread_mutex_unlock(&self->memory_lock);
-  const VkDeviceSize offset = memory.offset + (pinned != NULL ? key.host - found->host : 0);
-  return (megcoreVulkanBuffer_t){found->buffer, offset, found->address + offset};
+  return mc_vk_buffer_of(memory);
 }

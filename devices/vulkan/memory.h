@@ -22,7 +22,14 @@ void mc_vk_free(void* device, void* allocation, size_t size);
 megcoreStatus_t mc_vk_allocate_host(void* device, size_t size, void** address, void** token);
 void mc_vk_free_host(void* device, void* address, size_t size, void* token);
 
-/* `memory` is the device's own, or pinned for it. That of an empty range gives zeroes. */
-megcoreVulkanBuffer_t mc_vk_buffer_of(void* device, megcoreNativeMemory_t memory);
+/* Of device memory. That of an empty range gives zeroes. */
+static inline megcoreVulkanBuffer_t mc_vk_buffer_of(megcoreNativeMemory_t memory) {
+  const mc_vk_allocation* self = memory.allocation;
+  if (self == NULL) return (megcoreVulkanBuffer_t){0};
+  return (megcoreVulkanBuffer_t){self->buffer, memory.offset, self->address + memory.offset};
+}
+
+/* The same for memory that may be pinned. */
+megcoreVulkanBuffer_t mc_vk_find_buffer(void* device, megcoreNativeMemory_t memory);
 
 #endif

@@ -230,7 +230,7 @@ megcoreStatus_t mc_vk_prepare_dispatch(mc_vk_device* device, const megcoreBacken
     if (argument->value != NULL) {
       memcpy(place, argument->value, argument->size);
     } else {
-      const VkDeviceAddress address = mc_vk_buffer_of(device, argument->memory).address;
+      const VkDeviceAddress address = mc_vk_buffer_of(argument->memory).address;
       memcpy(place, &address, sizeof address);
     }
   }

@@ -66,20 +66,16 @@ static megcoreStatus_t add_batch(mc_vk_queue* queue, mc_vk_batch* batch) {
   return mc_vk_out_of_host_memory();
 }
 
-static void begin_command(mc_vk_batch* batch) {
-  ++batch->count;
-  mc_vk_barrier(batch->commands);
-}
-
 megcoreStatus_t mc_vk_add_command(mc_vk_queue* queue, mc_vk_recorder record, const void* what) {
   const mc_vk_step* last = steps_of(queue)->last;
   mc_vk_batch* batch = last != NULL ? last->batch : NULL;
-  if (batch == NULL || !batch->is_open) {
+  if (batch != NULL && batch->is_open) {
+    mc_vk_barrier(batch->commands);
+  } else {
     megcoreStatus_t status = mc_vk_open_batch(queue->device, queue->capture != NULL, &batch);
     if (status == megcoreSuccess) status = add_batch(queue, batch);
     if (status != megcoreSuccess) return status;
   }
-  begin_command(batch);
   record(queue->device, batch->commands, what);
   mc_vk_advance(queue);
   return megcoreSuccess;
@@ -157,7 +153,6 @@ megcoreStatus_t mc_vk_get_commands(VkCommandBuffer* commands, void** device) {
         mc_vk_open_batch(owner, self->queue->capture != NULL, &self->batch);
     pthread_mutex_unlock(&owner->lock);
     if (status != megcoreSuccess) return status;
-    begin_command(self->batch);
   }
   *commands = self->batch->commands;
   *device = owner;

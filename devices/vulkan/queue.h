@@ -4,7 +4,7 @@
 
 #include "devices/vulkan/schedule.h"
 
-/* Records one command. It runs with the device's lock, after a barrier. */
+/* Records one command. It runs with the device's lock. */
 typedef void (*mc_vk_recorder)(mc_vk_device* device, VkCommandBuffer commands, const void* what);
 
 /* Puts a command on the queue, or into its capture. With a null queue it has run on return. */

@@ -1,9 +1,9 @@
 #include "devices/vulkan/schedule.h"
 
 #include <stdlib.h>
+#include <time.h>
 
-/* With more, the device might run dry while a batch is still gathering. */
-enum { GATHERED_COMMANDS = 256 };
+enum { GATHERING_NS = 200000 };
 
 void mc_vk_link(mc_vk_steps* steps, mc_vk_step* step) {
   *(steps->first == NULL ? &steps->first : &steps->last->next) = step;
@@ -36,15 +36,20 @@ void mc_vk_clear(mc_vk_steps* steps) {
   while (steps->first != NULL) drop_first(steps);
 }
 
+static int64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
 static void come_after(mc_vk_queue* queue, uint64_t serial, VkResult result) {
   if (queue->result == VK_SUCCESS) queue->result = result;
-  if (serial <= queue->serial) return;
-  queue->previous = queue->serial;
-  queue->serial = serial;
+  queue->serial = mc_vk_max(queue->serial, serial);
 }
 
 static void leave(mc_vk_queue* queue) {
   mc_vk_step* step = queue->steps.first;
+  queue->due = step->batch != NULL ? now() + GATHERING_NS : 0;
   step->has_left = true;
   step->serial = queue->serial;
   step->result = queue->result;
@@ -55,16 +60,11 @@ static bool is_host_function(const mc_vk_step* step) {
   return step->callback != NULL || step->node != NULL;
 }
 
-/* A submission costs far more than a command. So while the device has two of a queue's submissions
- * to work on, that queue's last batch stays open. */
+/* A submission costs far more than a command. So commands that closely follow a submission gather,
+ * until a step of another kind comes or their time is up. */
 static bool keeps_gathering(mc_vk_queue* queue, const mc_vk_step* step) {
-  const mc_vk_batch* batch = step->batch;
-  if (step->next != NULL || !batch->is_open || batch->count >= GATHERED_COMMANDS) return false;
-  mc_vk_device* device = queue->device;
-  if (queue->previous <= device->finished || device->is_lost) return false;
-  /* For later commands the worker is watching already. */
-  if (batch->count == 1 && mc_vk_poll(device, queue->previous) != VK_NOT_READY) return false;
-  return mc_vk_start_worker(queue) == megcoreSuccess;
+  return step->next == NULL && step->batch->is_open && queue->due != 0 && now() < queue->due &&
+         mc_vk_start_worker(queue) == megcoreSuccess;
 }
 
 /* After a failure, later commands would work on data that never came. */
@@ -130,7 +130,10 @@ static void serve(mc_worker_job* job) {
     if (is_host_function(step)) {
       run_host_function(queue, step);
     } else {
-      mc_vk_wait(device, queue->previous); /* a failure shows again in the submission */
+      const struct timespec due = {queue->due / 1000000000, queue->due % 1000000000};
+      pthread_mutex_unlock(&device->lock);
+      clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+      pthread_mutex_lock(&device->lock);
       mc_vk_advance(queue);
     }
   }

@@ -40,12 +40,12 @@ typedef struct mc_vk_queue {
   mc_vk_device* device;
   size_t holders; /* whoever created it, and those who have imported it */
   mc_vk_steps steps;
-  mc_vk_graph* capture; /* takes new steps, if not null */
-  uint64_t serial;      /* the latest submission that the queue's next step comes after */
-  uint64_t previous;    /* the one before that */
-  VkResult result;      /* the first failure */
+  _Atomic(mc_vk_graph*) capture; /* takes new steps, if not null */
+  uint64_t serial;               /* the latest submission that the queue's next step comes after */
+  int64_t due;                   /* until then, new commands gather in one batch */
+  VkResult result;               /* the first failure */
 
-  /* Runs the host functions, and submits what has gathered while the device was busy. */
+  /* Runs the host functions, and submits the commands that have gathered. */
   mc_worker* worker;
   mc_worker_job job;
   bool is_served; /* the worker has the job */

@@ -96,7 +96,7 @@ static inline megcoreStatus_t megcoreGetVulkanBuffer(megcoreDeviceHandle_t devic
 }
 
 /* For the function of a megcoreLaunchKernel. Gives a command buffer to record into until the
- * function returns, whose commands then run in the handle's order, with a barrier before and after
+ * function returns, whose commands then run in the handle's order, with barriers before and after
  * them. `buffers` gets an entry for each of the kernel's ranges, which is zero for an empty one. */
 static inline megcoreStatus_t megcoreGetVulkanCommands(const megcoreKernelContext_t* context,
                                                        VkCommandBuffer* commands,

@@ -19,6 +19,7 @@ struct Setup {
   Side first, second, pinned;
   std::vector<char> pageable;
   RawCommands* raw;
+  bool isIntegrated;
 } setup;
 
 Side allocate(megcoreDeviceHandle_t device, bool pinned) {
@@ -39,6 +40,12 @@ void open(const char* spec) {
   setup.pinned = allocate(device, true);
   megcoreSynchronize(setup.computing);
   setup.pageable.assign(kLargest, 1);
+  megcoreVulkanContext_t context = {};
+  megcoreGetVulkanContext(device, &context);
+  VkPhysicalDeviceProperties properties;
+  vkGetPhysicalDeviceProperties(context.physicalDevice, &properties);
+  setup.isIntegrated = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
+                       properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   setup.raw = new RawCommands(device);
 }
 
@@ -67,33 +74,42 @@ void judge(benchmark::State& state, int repeats, const Ours& ours, const Raw& ra
 void CopyAndWait(benchmark::State& state, const Side* dst, const Side* src) {
   const auto size = static_cast<size_t>(state.range(0));
   const auto count = static_cast<int>(state.range(1));
+  const megcoreMemcpyKind_t kind = dst == &setup.pinned   ? megcoreMemcpyDeviceToHost
+                                   : src == &setup.pinned ? megcoreMemcpyHostToDevice
+                                                          : megcoreMemcpyDeviceToDevice;
   const auto ours = [&] {
     for (int i = 0; i < count; ++i)
-      megcoreMemcpy(setup.computing, dst->address, src->address, size, megcoreMemcpyDefault);
+      megcoreMemcpy(setup.computing, dst->address, src->address, size, kind);
     megcoreSynchronize(setup.computing);
   };
   judge(state, size * count < kLargest ? 8 : 1, ours, [&] { rawCopies(*dst, *src, size, count); });
 }
 
-// Vulkan cannot reach pageable memory, so the raw side goes through pinned memory.
+// Vulkan cannot reach pageable memory, so the raw side goes through pinned memory. On an integrated
+// GPU, kernels could use that memory as it is, so the raw side is only the memcpy.
 void Pageable(benchmark::State& state, bool upload) {
   const auto size = static_cast<size_t>(state.range(0));
   char* host = setup.pageable.data();
   char* memory = setup.first.address;
   const auto ours = [&] {
     megcoreMemcpy(setup.computing, upload ? memory : host, upload ? host : memory, size,
-                  megcoreMemcpyDefault);
+                  upload ? megcoreMemcpyHostToDevice : megcoreMemcpyDeviceToHost);
   };
   const auto raw = [&] {
     if (upload) memcpy(setup.pinned.address, host, size);
-    rawCopies(upload ? setup.first : setup.pinned, upload ? setup.pinned : setup.first, size, 1);
+    if (!setup.isIntegrated)
+      rawCopies(upload ? setup.first : setup.pinned, upload ? setup.pinned : setup.first, size, 1);
     if (!upload) memcpy(host, setup.pinned.address, size);
   };
   judge(state, size < kLargest ? 8 : 1, ours, raw);
 }
 
 void shapes(benchmark::internal::Benchmark* row) {
-  row->Args({4096, 1})->Args({1 << 20, 1})->Args({kLargest, 1})->Args({4096, 256});
+  row->Args({4096, 1})
+      ->Args({1 << 20, 1})
+      ->Args({kLargest, 1})
+      ->Args({4096, 256})
+      ->Args({256 << 10, 64});
   row->Iterations(150);
 }
 

@@ -16,8 +16,8 @@ TEST_F(Vulkan, TheProgramSubmitsToOurQueueWithOurBuffers) {
   RawCommands raw(device);
   const VkBufferCopy region = {src.offset, dst.offset, 1};
   vkCmdCopyBuffer(raw.begin(), src.buffer, dst.buffer, 1, &region);
+  raw.barrier(VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
   raw.submit();
-  // Later work of megcore's comes after it.
   OK(megcoreMemcpy(computing, pinned, memory + 20, 1, megcoreMemcpyDefault));
   OK(megcoreSynchronize(computing));
   EXPECT_EQ(*pinned, 7);

@@ -31,18 +31,23 @@ TEST_F(Vulkan, AHeldHandleAndOneThatWaitsForItStopNoOther) {
   OK(megcoreDestroyEvent(filled));
 }
 
-TEST_F(Vulkan, CommandsGatherWhileTheDeviceIsBusyAndGoByThemselves) {
+// The driver writes the byte meanwhile.
+__attribute__((no_sanitize("thread"))) uint8_t peek(const volatile uint8_t* byte) {
+  return *byte;
+}
+
+TEST_F(Vulkan, CommandsShareSubmissionsAndGoByThemselves) {
   uint8_t* memory = deviceMemory(400);
+  uint8_t* pinned = pinnedMemory(400);
   const unsigned before = shim->count(SHIM_SUBMIT);
-  shim->pause(true);
+  const auto began = std::chrono::steady_clock::now();
   for (int i = 0; i < 100; ++i) OK(megcoreMemset(computing, memory + 4 * i, i, 400 - 4 * i));
-  EXPECT_EQ(shim->count(SHIM_SUBMIT) - before, 2U);
-  shim->pause(false);
-  while (shim->count(SHIM_SUBMIT) - before < 3) std::this_thread::yield();
+  OK(megcoreMemcpy(computing, pinned, memory, 400, megcoreMemcpyDefault));
+  while (peek(&pinned[399]) == 0) std::this_thread::yield();
+  const auto periods = (std::chrono::steady_clock::now() - began) / std::chrono::microseconds(200);
+  EXPECT_LE(shim->count(SHIM_SUBMIT) - before, 1 + periods);
   OK(megcoreSynchronize(computing));
-  EXPECT_EQ(shim->count(SHIM_SUBMIT) - before, 3U);
-  const Bytes bytes = download(memory, 400);
-  for (int i = 0; i < 400; ++i) EXPECT_EQ(bytes[i], i / 4);
+  for (int i = 0; i < 400; ++i) EXPECT_EQ(pinned[i], i / 4);
 }
 
 TEST_F(Vulkan, AGraphIsOneCommandBufferThatIsRecordedOnce) {

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "tests/runtimes/vulkan/shim_gpus.h"
 
@@ -102,7 +101,6 @@ static VkResult get_query_results(VkDevice device, VkQueryPool pool, uint32_t fi
 
 static _Atomic unsigned failing_calls, counts[SHIM_COMPILE + 1];
 static _Atomic VkResult failure;
-static atomic_bool paused;
 
 static VkResult attempt(shim_call call) {
   ++counts[call];
@@ -117,14 +115,12 @@ static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo* info, 
 /* As on a lost device, the work has stopped by the time that a wait fails. */
 static VkResult wait_semaphores(VkDevice device, const VkSemaphoreWaitInfo* info,
                                 uint64_t timeout) {
-  while (paused) usleep(200);
   const VkResult result = real.WaitSemaphores(device, info, timeout);
   return result != VK_SUCCESS ? result : attempt(SHIM_WAIT);
 }
 
 static VkResult read_semaphore(VkDevice device, VkSemaphore semaphore, uint64_t* value) {
   const VkResult result = real.GetSemaphoreCounterValue(device, semaphore, value);
-  if (paused) *value = 0;
   return result != VK_SUCCESS ? result : attempt(SHIM_READ_SEMAPHORE);
 }
 
@@ -330,10 +326,6 @@ static void fail_once(unsigned calls, VkResult result) {
   failing_calls = calls;
 }
 
-static void set_paused(int is_paused) {
-  paused = is_paused;
-}
-
 static unsigned count_of(shim_call call) {
   return counts[call];
 }
@@ -342,4 +334,4 @@ static uint32_t last_memory_type(void) {
   return last_type;
 }
 
-EXPORT const shim_controls shim = {fail_once, set_paused, count_of, last_memory_type};
+EXPORT const shim_controls shim = {fail_once, count_of, last_memory_type};

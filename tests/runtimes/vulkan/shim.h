@@ -19,8 +19,6 @@ typedef enum {
 typedef struct {
   /* The next call of one of these kinds gives `result`, and later ones succeed again. */
   void (*fail_once)(unsigned calls, VkResult result);
-  /* While it is paused, no submission seems to finish. */
-  void (*pause)(int is_paused);
   unsigned (*count)(shim_call call);
   uint32_t (*last_memory_type)(void);
 } shim_controls;
