@@ -17,6 +17,12 @@ mc_c_binary(
 )
 
 mc_c_binary(
+    name = "scale",
+    srcs = ["scale.c"],
+    deps = ["//megcore"],
+)
+
+mc_c_binary(
     name = "race",
     srcs = ["race.c"],
     deps = ["//megcore"],

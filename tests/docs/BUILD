@@ -82,6 +82,7 @@ sh_test(
         "//:LICENSE",
         "//:manual",
         "//examples:hello",
+        "//examples:scale",
         "//tools/megcore",
     ],
     tags = ["native-only"],

@@ -1,4 +1,4 @@
-/* The samples of docs/operators.md that examples/network does not have. */
+/* Host code from a shared library, and the call of a library in docs/operators.md. */
 #include <string.h>
 
 #include "tests/docs/sample.h"

@@ -96,6 +96,15 @@ class Pages(unittest.TestCase):
             self.assertEqual(run.stderr, b"")
             self.assertIn(f"prints `{run.stdout.decode().strip()}`", PAGES[0].read_text())
 
+    def test_the_first_operator_is_quoted_whole_and_prints_what_it_is_said_to(self) -> None:
+        page = Path("docs/operators.md").read_text()
+        self.assertIn(unindented(Path("examples/scale.c").read_text()), unindented(page))
+        for spec in ("cpu", "sim", "sim,opaque"):
+            settings = {"MEGCORE_DEVICE": spec, "MEGCORE_CHECK": "1"}
+            run = subprocess.run(["examples/scale"], env=settings, capture_output=True, check=True)
+            self.assertEqual(run.stderr, b"")
+            self.assertIn(f"prints `{run.stdout.decode().strip()}`", page)
+
 
 if __name__ == "__main__":
     unittest.main()
