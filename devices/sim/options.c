@@ -69,6 +69,14 @@ enum {
   MOST_ALIGNMENT = 1 << 30,
 };
 
+/* Most of these set the limit or the group of the same name, and a limit of 0 is none. The
+ * others:
+ * - fill_patterns is a sum of pattern sizes, and missing_*_ways of bits such as
+ *   megcoreWayUpload.
+ * - cache_size is only reported, and so sets what megcoreEvictCache fills.
+ * - refuse_pieces keeps the 2D, batch and kernel slots, which answer megcoreErrorUnsupported.
+ * - spinning_waits imitates a runtime whose wait for a stream spins.
+ * - watch_captures=off imitates one that cannot tell when a program's graph is gone. */
 const megcoreBackendOption_t mc_sim_options[OPTION_COUNT + 1] = {
     [MEMORY] = {"memory", megcoreOptionSize, UINT64_C(32) << 30},
     [SEED] = {"seed", megcoreOptionNumber, 0},

@@ -4,7 +4,7 @@
 
 #include "megcore_cdefs.h"
 
-#define MEGCORE_SIM_POISON 0xdd /* the bytes of freed memory */
+#define MEGCORE_SIM_POISON 0xdd /* the bytes of freed memory, in the first 4 MiB used */
 
 /* What the core has asked of one device since it was opened. */
 typedef enum {

@@ -8,6 +8,34 @@
 extern "C" {
 #endif
 
+/* The checker stays silent where it cannot know. docs/checker.md has the main rules; these are
+ * the finer ones.
+ * - What megcore refuses without the checker stays refused in megcoreCheckWarn, with
+ *   megcoreErrorInvalidArgument and the checker's report.
+ * - A batch or a command list is refused as a whole. A race behind a value wait in a list is
+ *   found only as that command is submitted, so it fails the handle instead.
+ * - The host counts as having waited for work once it destroys the handle, finds an event
+ *   complete (megcoreGetElapsedTime too), or submits to an inline or dispatcher handle. The same
+ *   holds at the start of a completion or release callback, and when the host acquires a pooled
+ *   handle, puts a pool to sleep, unregisters memory or makes a mapping read-only.
+ * - Work behind a value wait is not checked for races until a write that satisfies the wait is
+ *   submitted, or the host has waited for that work. The host may be polling a word in pinned or
+ *   CPU memory, so a value write there orders the handle's earlier work before all later work.
+ *   Value writes and waits never race themselves.
+ * - A kernel that declares any range must declare all that it writes. "Never written" covers
+ *   only allocations made since the latest accelerator kernel that declared no range. It is off
+ *   for a device after megcoreActivate, megcoreGetNativeMemory, a managed allocation, a DLPack
+ *   export or any use of a native stream. Uploaded bytes count as written, and so does all of a
+ *   range with megcoreAccessWriteSome or megcoreAccessReadWriteSome.
+ * - Early reuse of pinned memory is found on sim and on handles with a thread of megcore's, in
+ *   the first 16 MiB of a source. It is not reported if unfinished earlier work might produce
+ *   the bytes, or while any memory is mapped twice.
+ * - Memory that megcore did not allocate is never a leak. Two mappings of one page count as
+ *   different memory.
+ * - Leaks at exit go to stderr, after exit handlers and destructors. Events, modules, lists,
+ *   buffers and arenas are not listed, but their memory is. The report is skipped, with a
+ *   reason, if a callback or an attachment's destructor has yet to run. A forked child lists
+ *   only what it made. */
 typedef enum {
   megcoreCheckOff = 0,
   megcoreCheckWarn = 1,   /* a hazard is logged, and the call does what it would have done */
@@ -25,7 +53,10 @@ MEGCORE_API uint64_t megcoreGetHazardCount(void);
 
 /* Tells the checker of an order that was made behind megcore's back, as by a vendor's call or by a
  * signal from a host function: the handle's later work comes after the event. A null handle stands
- * for the host, and so for all later work. Queues nothing and never waits. */
+ * for the host, and so for all later work. Queues nothing and never waits.
+ *
+ * A host that polls a word and then resets it must call this. Otherwise the checker takes the
+ * next value wait to have been met by the old write. */
 MEGCORE_API megcoreStatus_t megcoreAssumeWait(megcoreComputingHandle_t computing,
                                               megcoreEvent_t event);
 
@@ -39,7 +70,12 @@ typedef enum {
  * null. "%p" in it becomes the process id. Waits for the file to be written but not for queued
  * work, so synchronize first: unfinished work is left out. A path that cannot be opened, or that
  * the other kind of trace or another process is using, is refused. A write that has failed is
- * reported here, with megcoreErrorResourceLimit, and the new trace starts nonetheless. */
+ * reported here, with megcoreErrorResourceLimit, and the new trace starts nonetheless.
+ *
+ * Ending a trace gives up after 5 s in which nothing can be written. A named pipe needs a reader
+ * first. The variables are read when a process first uses megcore; if their path cannot be
+ * opened, that is logged and the program runs untraced. A forked child traces only if it makes
+ * this call. */
 MEGCORE_API megcoreStatus_t megcoreSetTraceFile(megcoreTraceKind_t kind, const char* path);
 
 #define MEGCORE_MAX_LABEL_BYTES 127

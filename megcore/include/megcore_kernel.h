@@ -76,7 +76,7 @@ typedef struct {
 /* With a native stream, the function is called before this returns, with the stream's context
  * current. Elsewhere it runs in queue order, unless the handle has failed by then. Either way it is
  * under the rules of a host function, and an error from it fails the handle and comes from a later
- * call. */
+ * call. The arguments are copied. In a command list, the function is called again at each run. */
 MEGCORE_API megcoreStatus_t megcoreLaunchKernel(megcoreComputingHandle_t computing,
                                                 const megcoreKernel_t* kernel);
 

@@ -14,7 +14,7 @@ typedef struct megcoreModule* megcoreModule_t;
 typedef struct megcoreFunction* megcoreFunction_t;
 
 /* The formats that the device takes, such as "host", "ptx" or "opencl-c". The list ends with null,
- * is empty if the device runs no device code, and is valid for ever. */
+ * has the best first, is empty if the device runs no device code, and is valid for ever. */
 MEGCORE_API megcoreStatus_t megcoreGetCodeFormats(megcoreDeviceHandle_t device,
                                                   const char* const** formats);
 
@@ -76,7 +76,9 @@ typedef struct {
 
 /* Queues the function, which must be of the handle's device. A launch beyond the function's limits
  * is refused, and so are arguments that are known not to fit its parameters. A failure while it
- * runs fails the handle, and comes from a later call. */
+ * runs fails the handle, and comes from a later call.
+ *
+ * Several threads may launch one function at once. An empty range arrives as null. */
 MEGCORE_API megcoreStatus_t megcoreLaunch(megcoreComputingHandle_t computing,
                                           const megcoreLaunch_t* launch);
 

@@ -1,5 +1,9 @@
 /* Controls for "sim", the simulated accelerator for unit tests. Its limits, feature groups and seed
- * are options of the spec: "sim:2,memory=64MiB,seed=7". */
+ * are options of the spec: "sim:2,memory=64MiB,seed=7".
+ *
+ * The seed starts afresh when the device is opened with no handle left, even if memory has
+ * leaked. Priorities do not change the order of work. Any two ordinals are peers, unless they
+ * differ in `opaque` or `host_memory`. */
 #ifndef MEGCORE_SIM_H_
 #define MEGCORE_SIM_H_
 
@@ -99,7 +103,11 @@ static inline megcoreStatus_t megcoreSimGetViolationCount(uint64_t* count) {
  * A call that a capture forbids gives megcoreErrorCapture and spoils the capture, whether it comes
  * from here or from megcore: a wait on the host for a capturing stream or for one of its events, a
  * wait on that stream for an event from outside, a graph's launch on it, and any use of the default
- * stream. A spoilt capture takes no more work, and must still be ended. */
+ * stream. A spoilt capture takes no more work, and must still be ended.
+ *
+ * The backend declines to capture a batch of copies, as CUDA does. With host_functions=off it also
+ * declines host functions and kernels. A graph holds only addresses: a launch that touches freed
+ * memory fails its stream, and counts as a violation. */
 
 static inline megcoreStatus_t megcoreDetailSimFind(megcoreDeviceHandle_t device,
                                                    megcoreExtension_t* sim) {

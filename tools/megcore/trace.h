@@ -1,4 +1,8 @@
-/* Reading an allocation trace: rows of op (alloc or free), id and bytes. */
+/* Reading an allocation trace: rows of op (alloc or free), id and bytes.
+ *
+ * A header may give the columns in any order, among others, and under other names: operation or
+ * action; address, addr or ptr; size. Title lines, blank rows and # comments are skipped. A size
+ * that could be read in two ways, such as an unquoted 1,024 or 4.000, is refused. */
 #ifndef MEGCORE_TOOLS_MEGCORE_TRACE_H_
 #define MEGCORE_TOOLS_MEGCORE_TRACE_H_
 

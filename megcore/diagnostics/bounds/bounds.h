@@ -1,4 +1,18 @@
-/* Holds a kernel that runs on the host to the ranges that it declared. */
+/* Holds a kernel that runs on the host to the ranges that it declared.
+ *
+ * Beside what docs/kernel-checks.md lists, it misses:
+ * - a read that starts inside a range and ends behind it on the same page, and nearby reads by
+ *   libc's string functions;
+ * - without stepping, or after the kernel's first system call, a read that shares a page with
+ *   the range, and a write there that changes nothing;
+ * - an index that lands in an interleaved range, and a read of a range that is declared as
+ *   written;
+ * - what the kernel's own threads do with device addresses;
+ * - an access beyond the margins, which may crash.
+ *
+ * A range of over 256 MiB is loaded as it is touched, so a system call on an untouched piece of
+ * it fails with EFAULT. Without memory or descriptors for the copies, the kernel runs unchecked,
+ * with a warning. */
 #pragma once
 
 #include "megcore/queue/kernels/host_run.h"

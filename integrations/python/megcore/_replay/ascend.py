@@ -1,4 +1,9 @@
-"""Reads operator_memory.csv, from the profilers of torch_npu and MindSpore and from msprof."""
+"""Reads operator_memory.csv, from the profilers of torch_npu and MindSpore and from msprof.
+
+Size(KB) and Allocation Time(us) are needed. A negative size or an empty time is a block from before
+the recording. A block ends at the first of Active Release Time, Release Time and Duration that has
+a value, and otherwise never.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Reads the `[memory]` events in the Chrome trace that PyTorch's profiler writes with Kineto."""
+"""Reads the `[memory]` events in the Chrome trace that PyTorch's profiler writes with Kineto.
+
+A free at an unknown address is of a block from before the recording. Old traces have no addresses,
+so there a free takes the latest block of its size.
+"""
 
 from __future__ import annotations
 

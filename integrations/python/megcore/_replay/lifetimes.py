@@ -1,4 +1,9 @@
-"""Reads tables of lifetimes, with the columns and the meaning that minimalloc gives them."""
+"""Reads tables of lifetimes, with the columns and the meaning that minimalloc gives them.
+
+`gaps`, such as "2-5 7-9@0:64", free the block for each interval, and a window after @ is allocated
+meanwhile. `offset` is a solver's placement, whose height is the recorded reserve. `id`, `alignment`
+and `hint` are ignored. At one moment, frees come before allocations.
+"""
 
 from __future__ import annotations
 
