@@ -137,11 +137,6 @@ static void compare_on_stream(void* user, megcoreStatus_t so_far) {
   if (status != megcoreSuccess) mc_failure_set(timeline, sequence, status);
 }
 
-static mc_placement plan(mc_queue* queue, const mc_command* command) {
-  (void)queue, (void)command;
-  return (mc_placement){true, MC_NOWHERE};
-}
-
 static megcoreStatus_t enqueue(mc_queue* queue, const mc_command* command) {
   mc_refill_watch* watch = command->user;
   watch->sequence = queue->timeline.submitted + 1;
@@ -154,7 +149,7 @@ static megcoreStatus_t execute(mc_queue* queue, const mc_command* command, megco
 }
 
 static const mc_operation compare_operation = {
-    {.kind = MC_DISPATCHES, .always_runs = true}, mc_visit_sides, NULL, plan, enqueue, execute};
+    {.kind = MC_DISPATCHES, .always_runs = true}, mc_visit_sides, NULL, mc_plan_stream, enqueue, execute};
 
 static megcoreStatus_t stop_at_pinned_source(void* context, const mc_touch* touch) {
   (void)context;

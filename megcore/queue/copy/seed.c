@@ -59,17 +59,12 @@ static megcoreStatus_t enqueue(mc_queue* queue, const mc_command* command) {
   return status;
 }
 
-static mc_placement plan(mc_queue* queue, const mc_command* command) {
-  (void)queue, (void)command;
-  return (mc_placement){true, MC_NOWHERE};
-}
-
 /* `dst` and `size`. The seed is at `src`, and `payload_size` is its size. It goes straight to a
  * stream, so nothing stores or observes it. */
 static const mc_operation seeded_operation = {{.kind = MC_FILLS, .dst_access = megcoreAccessWrite},
                                               mc_visit_sides,
                                               NULL,
-                                              plan,
+                                              mc_plan_stream,
                                               enqueue,
                                               NULL};
 
