@@ -34,7 +34,7 @@ static mc_atlas_device devices[MC_ATLAS_MAX_DEVICES];
 static const chip* find_chip(void) {
   const char* name = mc_atlas_soc_name();
   const chip* found = chips;
-  while (strncmp(name, found->prefix, strlen(found->prefix)) != 0) ++found;
+  while (!mc_atlas_is_of(name, found->prefix)) ++found;
   return found;
 }
 

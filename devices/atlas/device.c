@@ -1,8 +1,24 @@
 #include "devices/atlas/device.h"
 
+#include <string.h>
+
 const char* mc_atlas_soc_name(void) {
   const char* name = mc_acl.aclrtGetSocName();
   return name != NULL ? name : "Ascend";
+}
+
+bool mc_atlas_is_of(const char* soc, const char* family) {
+  return strncmp(soc, family, strlen(family)) == 0;
+}
+
+/* With nothing after the B, the name is that of the first generation. */
+bool mc_atlas_is_a2_or_a3(const char* soc) {
+  return mc_atlas_is_of(soc, "Ascend910_93") ||
+         (mc_atlas_is_of(soc, "Ascend910B") && strcmp(soc, "Ascend910B") != 0);
+}
+
+bool mc_atlas_is_a2_or_later(const char* soc) {
+  return mc_atlas_is_a2_or_a3(soc) || mc_atlas_is_of(soc, "Ascend950");
 }
 
 aclrtContext mc_atlas_current_context(void) {

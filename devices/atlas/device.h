@@ -103,6 +103,10 @@ megcoreStatus_t mc_atlas_unbind(const mc_atlas_scope* scope);
 
 /* Never null. */
 const char* mc_atlas_soc_name(void);
+/* Whether the name starts with `family`, such as "Ascend310P". */
+bool mc_atlas_is_of(const char* soc, const char* family);
+bool mc_atlas_is_a2_or_a3(const char* soc);
+bool mc_atlas_is_a2_or_later(const char* soc);
 
 /* The thread's context and its device, or null and -1. */
 aclrtContext mc_atlas_current_context(void);

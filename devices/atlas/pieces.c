@@ -1,5 +1,4 @@
 /* 2D copies and batches. A chip that lacks one says so, and the core then copies in another way. */
-#include <string.h>
 
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
@@ -63,16 +62,6 @@ static megcoreStatus_t copy_batch(void* opened, void* queue, const megcoreBacken
   }
   mc_free((void*)dsts);
   return mc_atlas_unbind(&scope);
-}
-
-static bool starts_with(const char* text, const char* prefix) {
-  return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* With nothing after the B, the name is that of the first generation. */
-bool mc_atlas_is_a2_or_later(const char* soc) {
-  return starts_with(soc, "Ascend950") || starts_with(soc, "Ascend910_93") ||
-         (starts_with(soc, "Ascend910B") && strcmp(soc, "Ascend910B") != 0);
 }
 
 void mc_atlas_probe_pieces(const mc_atlas_device* device, const char* soc,

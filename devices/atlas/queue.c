@@ -1,7 +1,6 @@
 /* Streams, our own and borrowed ones. A stream takes work only while the context that created it is
  * current. Ours stay in ACL's default mode, in which they go on after a failed task: the other mode
  * would stop every stream of the context, the program's too. */
-#include <string.h>
 
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
@@ -166,7 +165,7 @@ static megcoreStatus_t enter(void* device, void* opened, megcoreStatus_t (*funct
  */
 void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc) {
   device->has_priorities =
-      mc_acl.aclrtCreateStreamWithConfig != NULL && strstr(soc, "Ascend310P") == soc;
+      mc_acl.aclrtCreateStreamWithConfig != NULL && mc_atlas_is_of(soc, "Ascend310P");
 }
 
 void mc_atlas_add_queues(megcoreBackend_t* table) {

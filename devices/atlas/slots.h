@@ -26,7 +26,6 @@ void mc_atlas_add_copies(megcoreBackend_t* table);
 
 /* pieces.c */
 void mc_atlas_add_pieces(megcoreBackend_t* table);
-bool mc_atlas_is_a2_or_later(const char* soc);
 void mc_atlas_probe_pieces(const mc_atlas_device* device, const char* soc,
                            megcoreBackendLimits_t* limits);
 

@@ -1,5 +1,4 @@
 /* Allocation policies, and managed memory. */
-#include <string.h>
 
 #include "devices/atlas/slots.h"
 
@@ -98,26 +97,18 @@ static void advise(void* opened, const megcoreNativeQueue_t* native, megcoreNati
   }
 }
 
-static bool starts_with(const char* text, const char* prefix) {
-  return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* By the chip's name, since a trial would pin memory, and ACL ignores a policy that it lacks. */
 void mc_atlas_probe_special_memory(const mc_atlas_device* device, const char* soc,
                                    megcoreBackendLimits_t* limits) {
-  /* With no digit after it, "Ascend910B" is a first-generation 910. */
-  const bool is_a2_or_a3 = starts_with(soc, "Ascend910_93") ||
-                           (starts_with(soc, "Ascend910B") && soc[strlen("Ascend910B")] != '\0');
-  const bool is_recent = is_a2_or_a3 || starts_with(soc, "Ascend950");
   const bool has_cann_85 = mc_acl.aclrtHostRegisterV2 != NULL;
   limits->memoryFlags = megcoreMemoryPeerVisible;
   if (mc_acl.aclrtMallocCached != NULL && !device->peer_memory)
     limits->memoryFlags |= megcoreMemoryCached;
-  if (is_a2_or_a3 && mc_acl.aclrtMemAllocManaged != NULL) {
+  if (mc_atlas_is_a2_or_a3(soc) && mc_acl.aclrtMemAllocManaged != NULL) {
     limits->memoryFlags |= megcoreMemoryManaged;
   }
   limits->memoryPageSizes = SMALL_PAGE | MC_ATLAS_HUGE_PAGE;
-  if (is_recent && has_cann_85) limits->memoryPageSizes |= MC_ATLAS_GIANT_PAGE;
+  if (mc_atlas_is_a2_or_later(soc) && has_cann_85) limits->memoryPageSizes |= MC_ATLAS_GIANT_PAGE;
 }
 
 void mc_atlas_add_special_memory(megcoreBackend_t* table) {
