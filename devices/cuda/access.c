@@ -112,10 +112,14 @@ CUresult mc_cuda_publish_pages(mc_cuda_device* device, megcoreNativeMemory_t pag
   return code;
 }
 
-void mc_cuda_retract_pages(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size) {
+void mc_cuda_unmap_pages(void* opened, megcoreNativeMemory_t pages, size_t size) {
+  mc_cuda_device* device = opened;
   pthread_mutex_lock(&device->pages_lock);
   mark(device, pages, size, NO_ACCESS);
   pthread_mutex_unlock(&device->pages_lock);
+  CUresult code;
+  MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuMemUnmap(mc_cuda_address(pages), size));
+  mc_cuda_check_release(code, "cuMemUnmap");
 }
 
 /* Needs the lock, and lets go of it for each run of pages with one access. */

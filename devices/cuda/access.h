@@ -13,8 +13,8 @@ void mc_cuda_forget_reservation(mc_cuda_device* device, CUdeviceptr base);
  * Needs the device's context. */
 CUresult mc_cuda_publish_pages(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size,
                                unsigned access);
-/* Before they are unmapped. */
-void mc_cuda_retract_pages(mc_cuda_device* device, megcoreNativeMemory_t pages, size_t size);
+/* Unmaps whole mappings, so that no later peer is granted them. */
+void mc_cuda_unmap_pages(void* opened, megcoreNativeMemory_t pages, size_t size);
 
 /* Lets `peer` reach the owner's pages, present and later. Both ids are below MC_CUDA_MAX_PEERS. */
 CUresult mc_cuda_admit(mc_cuda_device* owner, CUdevice peer);

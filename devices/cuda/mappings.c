@@ -55,10 +55,7 @@ static megcoreStatus_t protect(void* device, megcoreNativeMemory_t pages, size_t
 
 static void unmap(void* device, megcoreNativeMemory_t pages, size_t size, void* physical) {
   (void)physical;
-  mc_cuda_retract_pages(device, pages, size);
-  CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuMemUnmap(mc_cuda_address(pages), size));
-  mc_cuda_check_release(code, "cuMemUnmap");
+  mc_cuda_unmap_pages(device, pages, size);
 }
 
 static megcoreStatus_t export_physical(void* opened, void* physical, uint64_t importer,

@@ -73,16 +73,9 @@ static megcoreStatus_t commit(void* device, megcoreNativeMemory_t pages, size_t 
   return mc_cuda_check(code, "cuMemCreate, cuMemMap or cuMemSetAccess");
 }
 
-static void decommit(void* device, megcoreNativeMemory_t pages, size_t size) {
-  mc_cuda_retract_pages(device, pages, size);
-  CUresult code;
-  MC_CUDA_IN(code, mc_cuda_bind_device(device), mc_cu.cuMemUnmap(mc_cuda_address(pages), size));
-  mc_cuda_check_release(code, "cuMemUnmap");
-}
-
 void mc_cuda_page_slots(megcoreBackend_t* table) {
   table->reserve = reserve;
   table->unreserve = unreserve;
   table->commit = commit;
-  table->decommit = decommit;
+  table->decommit = mc_cuda_unmap_pages;
 }
