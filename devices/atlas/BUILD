@@ -19,6 +19,7 @@ mc_c_library(
         "//hal/host:copy",
         "//hal/host:elf_file",
         "//hal/host:library",
+        "//hal/host:numbers",
         "//hal/host:protection",
         "//hal/host:reduce",
         "//hal/host:spawn",

@@ -3,12 +3,9 @@
 
 #include "devices/atlas/module.h"
 #include "hal/host/alloc.h"
+#include "hal/host/numbers.h"
 
 enum { WORD = sizeof(uint64_t), STACK_BYTES = 2048 };
-
-static size_t round_up(size_t size, size_t alignment) {
-  return (size + alignment - 1) & ~(alignment - 1);
-}
 
 static megcoreStatus_t refuse_to_guess(size_t index, size_t size) {
   mc_atlas_services->fail(
@@ -29,10 +26,10 @@ static megcoreStatus_t lay_out(const megcoreBackendLaunch_t* launch, uint32_t* o
     const size_t size = argument->value != NULL ? argument->size : WORD;
     if (size % WORD == 0 && at % WORD != 0) {
       if (size > WORD) return refuse_to_guess(i, size);
-      at = round_up(at, WORD);
+      at = mc_round_up(at, WORD);
     }
     offsets[i] = (uint32_t)at;
-    at += round_up(size, 4);
+    at += mc_round_up(size, 4);
   }
   *end = at;
   return megcoreSuccess;
@@ -76,7 +73,7 @@ megcoreStatus_t mc_atlas_launch(void* device, void* queue, const megcoreBackendL
   size_t end = function->is_described ? function->end : function->start;
   megcoreStatus_t status = function->is_described ? megcoreSuccess : lay_out(launch, offsets, &end);
   if (status != megcoreSuccess) return status;
-  const size_t size = round_up(end, WORD) + WORD;
+  const size_t size = mc_round_up(end, WORD) + WORD;
   _Alignas(WORD) char small[STACK_BYTES];
   char* block = size <= sizeof small ? small : mc_alloc_aligned(16, size);
   if (block == NULL)

@@ -19,6 +19,7 @@ mc_c_library(
         "//hal/host:cache",
         "//hal/host:copy",
         "//hal/host:memory_file",
+        "//hal/host:numbers",
         "//hal/host:pages",
         "//hal/host:poison",
         "//hal/host:text",

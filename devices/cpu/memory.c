@@ -6,16 +6,13 @@
 
 #include "hal/host/alloc.h"
 #include "hal/host/huge_pages.h"
+#include "hal/host/numbers.h"
 #include "hal/host/pages.h"
 #include "hal/host/poison.h"
 #include "hal/host/text.h"
 #include "hal/host/topology.h"
 
 static const megcoreBackendServices_t* core;
-
-static size_t round_up(size_t value, size_t unit) {
-  return (value + unit - 1) & ~(unit - 1);
-}
 
 /* Under a memory tool, a mapping keeps the page in front of it as the red zone of its first block.
  */
@@ -26,7 +23,7 @@ static size_t guard_size(void) {
 /* Addresses that start on a huge page, or null. A tail shorter than one gets small pages. */
 static void* reserve_aligned(size_t size) {
   if (size > PTRDIFF_MAX) return NULL;
-  const size_t kept = round_up(size, (size_t)getpagesize());
+  const size_t kept = mc_round_up(size, (size_t)getpagesize());
   const size_t guard = guard_size();
   char* raw = mc_pages_reserve(guard + kept + MC_CPU_PAGE);
   if (raw == NULL) return NULL;

@@ -17,6 +17,11 @@ mc_c_library(
 )
 
 mc_c_library(
+    name = "numbers",
+    hdrs = ["numbers.h"],
+)
+
+mc_c_library(
     name = "elf_file",
     srcs = ["elf_file.c"],
     hdrs = ["elf_file.h"],
@@ -47,6 +52,7 @@ mc_c_library(
     deps = [
         ":affinity",
         ":float_mode",
+        ":numbers",
         ":pages",
     ],
 )
@@ -79,6 +85,7 @@ mc_c_library(
         "pages.h",
     ],
     deps = [
+        ":numbers",
         ":sysfile",
         ":text",
     ],
@@ -175,6 +182,7 @@ mc_c_library(
         "lines.h",
     ],
     deps = [
+        ":numbers",
         ":topology",
         "//hal/include",
     ],
@@ -217,6 +225,7 @@ mc_c_library(
     deps = [
         ":copy",
         ":layout",
+        ":numbers",
         ":topology",
         "//hal/include",
     ],

@@ -2,13 +2,10 @@
 
 #include <pthread.h>
 
+#include "hal/host/numbers.h"
+
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
-
-static size_t clamp(size_t value, size_t low, size_t high) {
-  if (value < low) return low;
-  return value > high ? high : value;
-}
 
 mc_copy_plan mc_plan_for(mc_caches caches) {
   mc_copy_plan plan = {.loops = mc_line_variant(0)};
@@ -19,22 +16,22 @@ mc_copy_plan mc_plan_for(mc_caches caches) {
 
   /* Streaming is slower than the cache, so it starts where the bytes touched no longer fit. The
    * upper bound is for large caches, which are shared with many other cores. */
-  plan.copy.stream = clamp(last / 2, 4 * MIB, 64 * MIB);
+  plan.copy.stream = mc_clamp(last / 2, 4 * MIB, 64 * MIB);
   plan.fill.stream = 2 * plan.copy.stream;
 
   /* Waking a worker costs the caller some microseconds, and help may come late or never. That must
    * stay a small part of the work, and the work should be well past this core's own cache. */
-  plan.copy.parallel = clamp(8 * level2, 4 * MIB, 8 * MIB);
+  plan.copy.parallel = mc_clamp(8 * level2, 4 * MIB, 8 * MIB);
 
   /* One core fills its cache faster than two that do not share it can trade the lines, so threads
    * wait until a fill starts to spill. */
-  plan.fill.parallel = clamp(plan.fill.stream / 4 * 3, 2 * plan.copy.parallel, SIZE_MAX);
+  plan.fill.parallel = mc_clamp(plan.fill.stream / 4 * 3, 2 * plan.copy.parallel, SIZE_MAX);
 
   /* Tens of microseconds of work, which is all that the caller waits for a straggler. */
   plan.piece = 512 * KIB;
 
   /* Within the core's own cache, vector stores are faster. */
-  plan.fill_words = clamp(2 * level2, MC_PLAN_FLOOR, 4 * MIB);
+  plan.fill_words = mc_clamp(2 * level2, MC_PLAN_FLOOR, 4 * MIB);
 #if defined(__x86_64__)
   __builtin_cpu_init();
   /* On AMD, glibc gives up the string instruction at the size of this cache. */

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "hal/host/numbers.h"
 #include "hal/host/sysfile.h"
 
 enum { USABLE = PROT_READ | PROT_WRITE, SPARSE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
@@ -80,10 +81,6 @@ void* mc_pages_map_sparse(size_t size) {
   return address == NULL || mprotect(address, size, USABLE) == 0 ? address : undo(address, size);
 }
 
-static size_t smaller(size_t a, size_t b) {
-  return a < b ? a : b;
-}
-
 static size_t limit_on(int resource) {
   struct rlimit limit;
   return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : SIZE_MAX;
@@ -115,18 +112,18 @@ bool mc_pages_are_charged(void) {
 }
 
 size_t mc_pages_limit(void) {
-  return smaller(smaller(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)), limit_on_locking());
+  return mc_min(mc_min(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)), limit_on_locking());
 }
 
 /* `key` names what counts against the limit. */
 static size_t left_of(size_t limit, const char* key) {
   uint64_t used = 0;
   if (limit != SIZE_MAX) mc_sysfile_number("/proc/self", "status", key, &used);
-  return limit - smaller(limit, used);
+  return limit - mc_min(limit, used);
 }
 
 size_t mc_pages_left(void) {
   const size_t addresses = left_of(limit_on(RLIMIT_AS), "VmSize");
   const size_t data = left_of(limit_on(RLIMIT_DATA), "VmData");
-  return smaller(smaller(addresses, data), left_of(limit_on_locking(), "VmLck"));
+  return mc_min(mc_min(addresses, data), left_of(limit_on_locking(), "VmLck"));
 }

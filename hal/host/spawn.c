@@ -6,6 +6,7 @@
 
 #include "hal/host/affinity.h"
 #include "hal/host/float_mode.h"
+#include "hal/host/numbers.h"
 #include "hal/host/pages.h"
 
 enum {
@@ -15,17 +16,13 @@ enum {
   STACK_SHARE = 64,
 };
 
-static size_t at_least(size_t size, size_t least) {
-  return size > least ? size : least;
-}
-
 static size_t choose_stack(size_t by_default) {
   /* Whoever lifts the limit wants deep stacks, and glibc then gives only 2 MiB. */
   struct rlimit limit;
   const bool is_lifted = getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
-  const size_t wanted = is_lifted ? at_least(by_default, USUAL_STACK) : by_default;
+  const size_t wanted = is_lifted ? mc_max(by_default, USUAL_STACK) : by_default;
   const size_t most = mc_pages_left() / STACK_SHARE / SMALLEST_STACK * SMALLEST_STACK;
-  return at_least(wanted < most ? wanted : most, SMALLEST_STACK);
+  return mc_max(wanted < most ? wanted : most, SMALLEST_STACK);
 }
 
 static int create(pthread_t* thread, void* (*body)(void*), void* argument) {

@@ -11,10 +11,6 @@
 /* Up to this many runs, any preparation costs more than it saves. */
 enum { FEW_RUNS = 128 };
 
-static size_t within(size_t value, size_t low, size_t high) {
-  return value < low ? low : mc_least(value, high);
-}
-
 mc_strided_plan mc_strided_plan_for(mc_caches caches) {
   mc_strided_plan plan = {.kernels = mc_strided_variant(0), .shuffle = 2 * KIB};
   for (size_t i = 1; plan.kernels->supported != NULL && !plan.kernels->supported(); ++i) {
@@ -32,9 +28,9 @@ mc_strided_plan mc_strided_plan_for(mc_caches caches) {
    * spread unevenly over its sets, and perhaps as much for another thread of the core. */
   const size_t level1 = caches.level1 != 0 ? caches.level1 : 32 * KIB;
   const size_t level2 = caches.level2 != 0 ? caches.level2 : 512 * KIB;
-  plan.band = within(level1 / 3, 4 * KIB, MC_MAX_BAND_BYTES);
-  plan.ways = within(level1 / MC_WAY_BYTES, 4, 32);
-  plan.tile = within(level2 / 8, 32 * KIB, 256 * KIB);
+  plan.band = mc_clamp(level1 / 3, 4 * KIB, MC_MAX_BAND_BYTES);
+  plan.ways = mc_clamp(level1 / MC_WAY_BYTES, 4, 32);
+  plan.tile = mc_clamp(level2 / 8, 32 * KIB, 256 * KIB);
   return plan;
 }
 
@@ -69,7 +65,7 @@ static bool wants_tiles(const mc_layout* layout) {
  * both sides are long enough for one. */
 static size_t most_lanes(const mc_layout* layout) {
   const size_t densest = mc_densest_source_axis(layout, 0);
-  const size_t shorter = mc_least(layout->axes[0].count, layout->axes[densest].count);
+  const size_t shorter = mc_min(layout->axes[0].count, layout->axes[densest].count);
   return densest != 0 && shorter * layout->run >= MC_LANE ? 4 : MC_MAX_LANES;
 }
 

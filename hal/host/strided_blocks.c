@@ -15,10 +15,6 @@ typedef struct {
   size_t grain; /* a side costs as much as the next multiple of this */
 } side_search;
 
-static size_t padded(size_t count, size_t grain) {
-  return (count + grain - 1) & ~(grain - 1);
-}
-
 /* The axis that continues a side without a gap, or the rank if none does. */
 static size_t next_axis(const mc_block* block, const mc_side* side, bool in_dst) {
   const mc_layout* layout = block->layout;
@@ -38,13 +34,13 @@ static size_t next_axis(const mc_block* block, const mc_side* side, bool in_dst)
 static size_t cheapest_extent(const side_search* search, size_t count) {
   const size_t inner = search->side->count;
   if (count <= (search->usual + search->usual / 2) / inner) return count;
-  const size_t shortest = mc_least(mc_parts_of(search->least, inner), count);
+  const size_t shortest = mc_min(mc_parts_of(search->least, inner), count);
   const size_t overhead = search->grain > 1 ? search->grain / 2 : search->usual / 8;
   size_t best = shortest;
   size_t lowest = SIZE_MAX;
   for (size_t extent = search->usual / inner; extent >= shortest; --extent) {
-    const size_t blocks = mc_parts_of(mc_least(count, 1 << 20), extent);
-    const size_t cost = blocks * (padded(inner * extent, search->grain) + overhead);
+    const size_t blocks = mc_parts_of(mc_min(count, 1 << 20), extent);
+    const size_t cost = blocks * (mc_round_up(inner * extent, search->grain) + overhead);
     if (cost < lowest) {
       lowest = cost;
       best = extent;
@@ -89,7 +85,7 @@ static size_t try_transpose(mc_block* block, size_t width, size_t height, size_t
     grew = extend(block, shorter, taken) || extend(block, shorter == &x ? &y : &x, taken);
   }
   if (block->x.count < least || block->y.count < least) return SIZE_MAX;
-  return 16 * padded(block->x.count, x.grain) * padded(block->y.count, y.grain) /
+  return 16 * mc_round_up(block->x.count, x.grain) * mc_round_up(block->y.count, y.grain) /
          (block->x.count * block->y.count);
 }
 
@@ -119,13 +115,13 @@ static size_t try_transposing_twice(mc_block* block, size_t lanes) {
   if (block->x.count < lane || block->y.count < lane) return SIZE_MAX;
   const size_t layers = volume / block->x.count + volume / block->y.count;
   if (block->x.count + block->y.count + 2 * layers > MC_BLOCK_OFFSETS) return SIZE_MAX;
-  return 16 * padded(block->x.count, x.grain) / block->x.count +
-         16 * padded(block->y.count, y.grain) / block->y.count + 8;
+  return 16 * mc_round_up(block->x.count, x.grain) / block->x.count +
+         16 * mc_round_up(block->y.count, y.grain) / block->y.count + 8;
 }
 
 static void choose_gather(mc_block* block) {
   const mc_layout* layout = block->layout;
-  const size_t usual = mc_least(MOST_GATHERED, mc_parts_of(GATHER_BYTES, layout->run));
+  const size_t usual = mc_min(MOST_GATHERED, mc_parts_of(GATHER_BYTES, layout->run));
   const side_search x = {&block->x, true, 1, usual, 1};
   start_block(block, MC_GATHER);
   for (size_t i = 0; i < layout->rank && block->x.count < usual; ++i) {
@@ -172,7 +168,7 @@ static bool choose_transpose(mc_block* block, mc_copy_scale scale) {
   }
   if (element > 2 || once <= 40) return once <= gather;
   for (size_t lanes = 4; lanes > 0; lanes /= 2) {
-    if (try_transposing_twice(block, lanes) < mc_least(once, gather)) return true;
+    if (try_transposing_twice(block, lanes) < mc_min(once, gather)) return true;
   }
   return try_transpose(block, width, height, lane) <= gather;
 }

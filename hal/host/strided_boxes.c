@@ -24,11 +24,11 @@ mc_growth mc_growth_start(const mc_layout* layout, mc_box* box, const mc_box* un
  * and whole lines if that can be had. */
 static size_t units_to_take(size_t all, size_t wanted, size_t most, size_t unit_bytes) {
   if (all <= most && all <= wanted + wanted / 2) return all;
-  const size_t even = mc_parts_of(all, mc_parts_of(all, mc_least(wanted, most)));
-  const size_t per_line = MC_LINE / mc_least(unit_bytes & -unit_bytes, MC_LINE);
+  const size_t even = mc_parts_of(all, mc_parts_of(all, mc_min(wanted, most)));
+  const size_t per_line = MC_LINE / mc_min(unit_bytes & -unit_bytes, MC_LINE);
   if (even < per_line) return even;
   const size_t more = mc_parts_of(even, per_line) * per_line;
-  return more <= mc_least(most, all) ? more : more - per_line;
+  return more <= mc_min(most, all) ? more : more - per_line;
 }
 
 void mc_grow_box(mc_growth* growth, const mc_order* order, size_t bytes) {
@@ -47,7 +47,7 @@ void mc_grow_box(mc_growth* growth, const mc_order* order, size_t bytes) {
                                          growth->most_units / across, row * unit);
       if (taken <= had) return;
       growth->units = across * taken;
-      *extent = mc_least(taken * unit, count);
+      *extent = mc_min(taken * unit, count);
       if (*extent < count) return;
     }
     row *= count;

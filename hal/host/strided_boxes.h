@@ -75,7 +75,7 @@ static inline size_t mc_spread(ptrdiff_t* table, size_t count, size_t extent, si
     return filled;
   }
   for (size_t at = step; at < extent; at += step) {
-    const ptrdiff_t offset = (ptrdiff_t)mc_least(at, extent - step) * stride;
+    const ptrdiff_t offset = (ptrdiff_t)mc_min(at, extent - step) * stride;
     for (size_t i = 0; i < count; ++i) table[filled++] = table[i] + offset;
   }
   return filled;

@@ -27,7 +27,7 @@ static void run_piece(void* user, size_t index, size_t thread) {
   const size_t first = index * work->piece;
   mc_cursor at;
   mc_cursor_seek(&at, work->grid->axes, work->grid->rank, first);
-  work->loop(work->method, &at, mc_least(work->piece, work->cells - first));
+  work->loop(work->method, &at, mc_min(work->piece, work->cells - first));
   const mc_strided_kernels* kernels = work->job->plan->kernels;
   if (work->job->streams && kernels->fence != NULL) kernels->fence();
 }
@@ -36,7 +36,7 @@ static void run_piece(void* user, size_t index, size_t thread) {
  * piece starts and ends with nothing under way. */
 static size_t piece_bytes(const mc_strided_job* job) {
   const size_t share = job->size / job->parallel->threads;
-  return share / 24 > job->piece ? share / 24 : mc_least(job->piece, share / 4);
+  return share / 24 > job->piece ? share / 24 : mc_min(job->piece, share / 4);
 }
 
 void mc_grid_run(const mc_strided_job* job, const mc_grid* grid, mc_cell_loop loop,
@@ -54,7 +54,7 @@ void mc_grid_run(const mc_strided_job* job, const mc_grid* grid, mc_cell_loop lo
 
 void mc_write_ragged(mc_writer* writer, char* dst, const char* src, size_t size, ptrdiff_t ahead) {
   if (dst != writer->end) mc_writer_finish(writer);
-  const size_t head = mc_least(-(uintptr_t)dst % MC_LINE, size);
+  const size_t head = mc_min(-(uintptr_t)dst % MC_LINE, size);
   const size_t tail = (size - head) % MC_LINE;
   if (ahead != 0) {
     mc_prefetch(src, ahead);

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "hal/host/numbers.h"
 #include "hal/host/strided_plan.h"
 
 typedef struct {
@@ -32,10 +33,6 @@ void mc_copy_by_tiles(const mc_strided_job* job);
  * returns false unless that can be done in `most_lanes` lanes. */
 bool mc_copy_by_shuffles(const mc_strided_job* job, size_t most_lanes);
 
-static inline size_t mc_least(size_t a, size_t b) {
-  return a < b ? a : b;
-}
-
 /* How many parts of `size` cover `count`, which is not 0. */
 static inline size_t mc_parts_of(size_t count, size_t size) {
   return (count - 1) / size + 1;
@@ -43,10 +40,6 @@ static inline size_t mc_parts_of(size_t count, size_t size) {
 
 static inline ptrdiff_t mc_stride(const mc_axis* axis, bool in_dst) {
   return in_dst ? axis->dst_stride : axis->src_stride;
-}
-
-static inline size_t mc_distance(ptrdiff_t stride) {
-  return stride < 0 ? -(size_t)stride : (size_t)stride;
 }
 
 /* The axis from `first` on with the shortest source stride other than 0; failing that, `first`. */

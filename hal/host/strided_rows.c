@@ -49,7 +49,7 @@ static void copy_cells(const void* method, mc_cursor* at, size_t count) {
   for (; count > 0; --count) {
     const ptrdiff_t dst = at->dst;
     const ptrdiff_t src = at->src;
-    *length = mc_least(rows->step, whole - at->index[rows->cut] * rows->step);
+    *length = mc_min(rows->step, whole - at->index[rows->cut] * rows->step);
     mc_cursor_next(at, rows->grid.axes, rows->grid.rank);
     copy_cell(rows->kind, &writer, job->dst + dst, job->src + src, run, axis, at->src - src);
   }

@@ -72,7 +72,7 @@ static void place_lanes(ptrdiff_t* lanes, size_t count, const pieces* of) {
   while (placed < count) {
     for (size_t p = 0; p < of->count; ++p) {
       for (size_t at = 0; at < of->length && placed < count; at += MC_LANE) {
-        lanes[placed++] = of->starts[p] + (ptrdiff_t)mc_least(at, of->length - MC_LANE);
+        lanes[placed++] = of->starts[p] + (ptrdiff_t)mc_min(at, of->length - MC_LANE);
       }
     }
   }
@@ -138,7 +138,7 @@ static bool choose_group(shuffles_method* method, mc_layout* group, size_t block
  * unless the next row is near it in the source; tiles fetch ahead. */
 static bool is_too_short(const shuffles_method* method, const mc_layout* group, size_t row) {
   const mc_strided_job* job = method->job;
-  if (row >= mc_least(LONG_ROW_BYTES, LONG_ROW_RUNS * group->run)) return false;
+  if (row >= mc_min(LONG_ROW_BYTES, LONG_ROW_RUNS * group->run)) return false;
   if (row < GROUP_BYTES) return true;
   if (job->size < job->plan->scatter || method->grid.rank == 1) return false;
   const size_t next = mc_distance(method->grid.axes[1].src_stride);

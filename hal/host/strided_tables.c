@@ -132,7 +132,7 @@ static void transpose_twice(const mc_block* block, char* dst, const char* src,
                             const mc_block_batch* batch, size_t first) {
   _Alignas(MC_LINE) char between[MC_BETWEEN_BYTES];
   const size_t lane = mc_square_side(block->layout->run);
-  const size_t count = mc_least(batch->count - first, block->abreast);
+  const size_t count = mc_min(batch->count - first, block->abreast);
   mc_tile in = block->passes[0];
   mc_tile out = block->passes[1];
   in.src_rows = batch->src + first;
@@ -141,8 +141,8 @@ static void transpose_twice(const mc_block* block, char* dst, const char* src,
   ptrdiff_t dst_rows[MC_LANE];
   if (count < lane) { /* the last block is repeated to fill a lane */
     for (size_t i = 0; i < lane; ++i) {
-      src_rows[i] = in.src_rows[mc_least(i, count - 1)];
-      dst_rows[i] = out.dst_rows[mc_least(i, count - 1)];
+      src_rows[i] = in.src_rows[mc_min(i, count - 1)];
+      dst_rows[i] = out.dst_rows[mc_min(i, count - 1)];
     }
     in.src_rows = src_rows;
     out.dst_rows = dst_rows;
@@ -159,7 +159,7 @@ static void gather(const mc_block* block, char* dst, const char* src, const mc_t
   const size_t width = mc_parts_of(tile->width, mc_parts_of(tile->width, tile->abreast));
   mc_tile strip = *tile;
   for (size_t x = 0; x < tile->width; x += width) {
-    strip.width = mc_least(width, tile->width - x);
+    strip.width = mc_min(width, tile->width - x);
     strip.src_rows = tile->src_rows + x;
     if (tile->dst_rows != NULL) {
       strip.dst_rows = tile->dst_rows + x;

@@ -194,7 +194,7 @@ static bool continues_rows(const tiles_method* method, const mc_box* tile, const
   }
   const size_t stride = (size_t)layout->axes[axis].dst_stride;
   return (size_t)distance == tile->along[axis] * stride &&
-         mc_least(tile->along[axis], next->along[axis]) * stride >= MC_LINE;
+         mc_min(tile->along[axis], next->along[axis]) * stride >= MC_LINE;
 }
 
 /* The last tile fetches the one after it too, since a thread mostly goes on there. */
@@ -264,7 +264,7 @@ static void choose_band(tiles_method* method) {
   const mc_layout* layout = method->job->layout;
   const size_t blocks = band_bytes(method) / bytes_of(&method->block.box, layout);
   mc_growth band =
-      mc_growth_start(layout, &method->band, &method->block.box, mc_least(blocks, MAX_BAND_BLOCKS));
+      mc_growth_start(layout, &method->band, &method->block.box, mc_min(blocks, MAX_BAND_BLOCKS));
   if (method->block.kind != MC_TRANSPOSE) mc_grow_box(&band, &method->src_order, MC_LINE / 2);
   mc_grow_box(&band, &method->dst_order, wanted_row(method));
   mc_grow_box(&band, &method->src_order, MC_MAX_BAND_BYTES);
@@ -304,7 +304,7 @@ static void choose_tile(tiles_method* method) {
   const bool hands_on = axis < layout->rank && rows <= SLOTS && band / rows < 3 * DST_ROW_BYTES &&
                         !rows_are_whole_lines(method, axis);
   const size_t most = method->job->plan->tile / (method->skews ? 2 : 1);
-  const size_t bands = mc_least(most / band, hands_on ? SLOTS / rows : SIZE_MAX);
+  const size_t bands = mc_min(most / band, hands_on ? SLOTS / rows : SIZE_MAX);
   mc_growth tile = mc_growth_start(layout, &method->tile, &method->band, bands);
   mc_grow_box(&tile, &method->src_order, SRC_ROW_BYTES);
   method->row_axis =

@@ -115,7 +115,7 @@ MC_INLINE void mc_write_some(mc_sweep* sweep, mc_line_moves lines) {
   size_t rest = sweep->rest;
   while (owed > 0) {
     const size_t skew = (uintptr_t)dst % MC_LINE;
-    const size_t head = skew == 0 ? 0 : mc_least(MC_LINE - skew, rest);
+    const size_t head = skew == 0 ? 0 : mc_min(MC_LINE - skew, rest);
     if (skew != 0 && sweep->takes_over) {
       lines.join(dst - skew, sweep->slot, src - skew, skew);
     } else if (skew != 0) {

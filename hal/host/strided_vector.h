@@ -32,7 +32,7 @@ TARGET MC_INLINE void transpose_squares(vector* rows, size_t element) {
 /* Stores the first lanes in the rows from `first` on, and the last lanes in those from `last`. */
 TARGET MC_INLINE void store_in_lanes(char* dst, const ptrdiff_t* first, const ptrdiff_t* last,
                                      const vector* rows, size_t side) {
-  const size_t group = mc_least(side, MC_FOUND_ROWS / 2);
+  const size_t group = mc_min(side, MC_FOUND_ROWS / 2);
   MC_UNROLLED for (size_t at = 0; at < side; at += group) {
     char* low[MC_FOUND_ROWS];
     char* high[MC_FOUND_ROWS];
@@ -105,7 +105,7 @@ TARGET MC_INLINE void transpose_wide_strip(char* dst, const char* src, const ptr
                                            size_t vectors, mc_pacer* by) {
   const size_t side = MC_LANE / element;
   for (size_t y = 0; y < height; y += side) {
-    y = mc_least(y, height - side);
+    y = mc_min(y, height - side);
     move_squares(dst, src + y * element, dst_rows + y, src_rows, element, vectors, false);
     mc_pace(by, side * vectors * sizeof(vector));
   }
@@ -118,20 +118,20 @@ TARGET MC_INLINE size_t transpose_from(char* dst, const char* src, const mc_tile
   const size_t side = MC_LANE / element;
   const size_t line = MC_LINE / element;
   const size_t wide = LANES * side;
-  const size_t most = mc_least(tile->width, tile->abreast);
+  const size_t most = mc_min(tile->width, tile->abreast);
   if (most >= line && x + line - side < tile->width) {
-    x = mc_least(x, tile->width - line);
+    x = mc_min(x, tile->width - line);
     transpose_wide_strip(dst + x * element, src, tile->dst_rows, tile->src_rows + x, tile->height,
                          element, LINE_VECTORS, by);
     return x + line;
   }
   if (LANES > 1 && element >= 2 && most >= wide && x + side < tile->width) {
-    x = mc_least(x, tile->width - wide);
+    x = mc_min(x, tile->width - wide);
     transpose_wide_strip(dst + x * element, src, tile->dst_rows, tile->src_rows + x, tile->height,
                          element, 1, by);
     return x + wide;
   }
-  x = mc_least(x, tile->width - side);
+  x = mc_min(x, tile->width - side);
   transpose_strip(dst + x * element, src, tile->dst_rows, tile->src_rows + x, tile->height, element,
                   by);
   return x + side;
@@ -149,8 +149,8 @@ TARGET MC_INLINE void transpose_triples(char* dst, const char* src, const ptrdif
   static const uint8_t first_four[MC_LANE] = {0xff, 0xff, 0xff, 0xff};
   const vector packing = repeat_lane(is_last ? narrow : narrow + 4);
   for (size_t y = 0; y < height; y += 4 * LANES) {
-    const size_t first = mc_least(y, height - 4);
-    const size_t last = mc_least(y + 4 * (LANES - 1), height - 4);
+    const size_t first = mc_min(y, height - 4);
+    const size_t last = mc_min(y + 4 * (LANES - 1), height - 4);
     const char* low = src + (first != 0 ? 3 * first - 4 : 0);
     const char* high = src + (last != 0 ? 3 * last - 4 : 0);
     const vector spreading =
@@ -174,7 +174,7 @@ TARGET MC_INLINE void transpose_triples(char* dst, const char* src, const ptrdif
 TARGET MC_INLINE size_t transpose_triples_from(char* dst, const char* src, const mc_tile* tile,
                                                size_t x) {
   if (x + 4 < tile->width) {
-    x = mc_least(x, tile->width - MC_FEWEST_TRIPLES);
+    x = mc_min(x, tile->width - MC_FEWEST_TRIPLES);
     transpose_triples(dst + 3 * x, src, tile->dst_rows, tile->src_rows + x, tile->height, false);
   } else {
     x = tile->width - 4;
@@ -314,7 +314,7 @@ TARGET MC_INLINE void stream_transpose(char* dst, const char* src, mc_tile tile,
       char* to = dst + tile.dst_layers[layer] + x * element;
       const char* from = src + tile.src_layers[layer];
       for (size_t y = 0; y < tile.height; y += side) {
-        y = mc_least(y, tile.height - side);
+        y = mc_min(y, tile.height - side);
         mc_attend_to_reads(tile.traffic);
         move_squares(to, from + y * element, tile.dst_rows + y, tile.src_rows + x, element,
                      LINE_VECTORS, true);

@@ -8,6 +8,7 @@ mc_layer(
         "//hal/host:alloc",
         "//hal/host:descriptor",
         "//hal/host:float_mode",
+        "//hal/host:numbers",
         "//hal/host:spawn",
         "//hal/host:text",
         "//hal/host:thread",

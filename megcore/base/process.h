@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "hal/host/numbers.h"
 #include "megcore/base/lock.h"
-#include "megcore/base/numbers.h"
 
 typedef enum { MC_FORK_BEFORE, MC_FORK_PARENT, MC_FORK_CHILD } mc_fork_phase;
 

@@ -24,6 +24,7 @@ mc_c_library(
         "//hal/host:alloc",
         "//hal/host:descriptor",
         "//hal/host:memory_file",
+        "//hal/host:numbers",
         "//hal/host:pages",
         "//hal/host:spawn",
         "//hal/host:thread",

@@ -45,10 +45,10 @@ static sim_pattern poison(void) {
 }
 
 static void spread(char* dst, sim_pattern pattern, size_t size) {
-  size_t done = sim_min(size, PATTERN_BYTES);
+  size_t done = mc_min(size, PATTERN_BYTES);
   memcpy(dst, pattern.bytes, done);
   while (done < size) {
-    const size_t piece = sim_min(sim_min(done, CHUNK_BYTES), size - done);
+    const size_t piece = mc_min(mc_min(done, CHUNK_BYTES), size - done);
     memcpy(dst + done, dst, piece);
     done += piece;
   }
@@ -59,7 +59,7 @@ static size_t chunk_count(const sim_block* block) {
 }
 
 static size_t chunk_length(const sim_block* block, size_t index) {
-  return sim_min(block->chunk_size, block->facts.size - index * block->chunk_size);
+  return mc_min(block->chunk_size, block->facts.size - index * block->chunk_size);
 }
 
 static sim_pattern chunk_pattern(const sim_block* block, const sim_chunk* chunk) {
@@ -81,17 +81,17 @@ bool mc_sim_create_content(sim_block* block, uint64_t random) {
   const size_t size = block->facts.size;
   if (block->facts.kind == MC_ENGINE_PINNED || block->facts.managed) {
     block->bytes = block->facts.base;
-    spread(block->bytes, block->garbage, sim_min(size, EAGER_BYTES));
+    spread(block->bytes, block->garbage, mc_min(size, EAGER_BYTES));
     return true;
   }
   const bool paged = block->facts.kind == MC_ENGINE_RESERVED;
-  block->chunk_size = paged ? sim_min(block->page_size, CHUNK_BYTES) : CHUNK_BYTES;
+  block->chunk_size = paged ? mc_min(block->page_size, CHUNK_BYTES) : CHUNK_BYTES;
   if (size <= block->chunk_size && !paged) {
     /* From the heap, because a mapping each would soon reach the kernel's limit on their number.
      * Whole words of 16 bytes, as a GPU's kernels load them. */
     block->chunks = &block->only_chunk;
     block->bytes =
-        mc_alloc_aligned(sim_min(block->page_size, BACKING_ALIGNMENT), (size + 15) & ~(size_t)15);
+        mc_alloc_aligned(mc_min(block->page_size, BACKING_ALIGNMENT), (size + 15) & ~(size_t)15);
     return block->bytes != NULL;
   }
   const size_t total = size + chunk_count(block) * sizeof(sim_chunk);
@@ -117,10 +117,10 @@ void mc_sim_poison(sim_block* block) {
   size_t end = 0;
   size_t poisoned = 0;
   if (block->chunks == NULL) {
-    end = poisoned = sim_min(block->facts.size, EAGER_BYTES);
+    end = poisoned = mc_min(block->facts.size, EAGER_BYTES);
     memset(block->bytes, MC_ENGINE_POISON, poisoned);
   } else {
-    for (size_t i = 0; poisoned < sim_min(block->resident, EAGER_BYTES); ++i) {
+    for (size_t i = 0; poisoned < mc_min(block->resident, EAGER_BYTES); ++i) {
       const size_t length = chunk_length(block, i);
       if (block->chunks[i].state == CHUNK_REAL) {
         /* What is still mapped may be another process's too. */
@@ -144,18 +144,14 @@ void mc_sim_discard(sim_block* block, size_t offset, size_t size) {
   drop_pages(block->bytes + offset, size);
 }
 
-static sim_chunk* chunk_at(sim_place at) {
-  return &at.block->chunks[at.offset / at.block->chunk_size];
-}
-
 /* How much of `size` lies before the end of the chunk. */
 static size_t span(sim_place at, size_t size) {
   if (at.block == NULL) return size;
-  return sim_min(size, at.block->chunk_size - at.offset % at.block->chunk_size);
+  return mc_min(size, at.block->chunk_size - at.offset % at.block->chunk_size);
 }
 
 static bool is_real(sim_place at) {
-  return at.block == NULL || chunk_at(at)->state == CHUNK_REAL;
+  return at.block == NULL || sim_chunk_at(at)->state == CHUNK_REAL;
 }
 
 /* The host address of a place, whose chunk becomes real. */
@@ -180,8 +176,8 @@ static void fill_place(sim_place dst, sim_pattern pattern, size_t size) {
     const sim_place at = advanced(dst, done);
     piece = span(at, size - done);
     if (!is_real(at) && piece == chunk_length(at.block, at.offset / at.block->chunk_size)) {
-      chunk_at(at)->state = CHUNK_PATTERN;
-      chunk_at(at)->pattern = from_base;
+      sim_chunk_at(at)->state = CHUNK_PATTERN;
+      sim_chunk_at(at)->pattern = from_base;
     } else {
       spread(realise(at), shifted(pattern, done), piece);
     }
@@ -190,11 +186,11 @@ static void fill_place(sim_place dst, sim_pattern pattern, size_t size) {
 
 /* How far, up to `size`, the pattern of a chunk that is not real goes on. */
 static size_t pattern_run(sim_place src, size_t size) {
-  const sim_pattern first = chunk_pattern(src.block, chunk_at(src));
+  const sim_pattern first = chunk_pattern(src.block, sim_chunk_at(src));
   size_t run = span(src, size);
   while (run < size && !is_real(advanced(src, run))) {
     const sim_place at = advanced(src, run);
-    const sim_pattern next = chunk_pattern(src.block, chunk_at(at));
+    const sim_pattern next = chunk_pattern(src.block, sim_chunk_at(at));
     if (memcmp(first.bytes, next.bytes, PATTERN_BYTES) != 0) break;
     run += span(at, size - run);
   }
@@ -210,7 +206,7 @@ void mc_sim_copy_places(sim_place dst, sim_place src, size_t size) {
       memmove(realise(to), realise(from), piece);
     } else {
       piece = pattern_run(from, size - done);
-      fill_place(to, shifted(chunk_pattern(from.block, chunk_at(from)), from.offset), piece);
+      fill_place(to, shifted(chunk_pattern(from.block, sim_chunk_at(from)), from.offset), piece);
     }
   }
 }
@@ -255,7 +251,7 @@ static bool locate_for_writing(const mc_engine* engine, void* address, size_t si
   if (!locate(engine, address, size, access, found)) return false;
   if (found->block == NULL || found->block->mapped == 0) return true;
   for (size_t done = 0; done < size; done += span(advanced(*found, done), size - done)) {
-    if (chunk_at(advanced(*found, done))->read_only) {
+    if (sim_chunk_at(advanced(*found, done))->read_only) {
       report_fault(engine, found->block, address, size, access);
       return false;
     }

@@ -10,6 +10,7 @@
 #include "devices/sim/engine/capture.h"
 #include "devices/sim/engine/engine.h"
 #include "devices/sim/engine/watch.h"
+#include "hal/host/numbers.h"
 
 /* 16 bytes that repeat. Byte i of a block is bytes[i % 16]. */
 typedef struct {
@@ -233,16 +234,16 @@ struct mc_engine {
   size_t drivers;         /* polls and waits that are running work */
 };
 
+static inline sim_chunk* sim_chunk_at(sim_place at) {
+  return &at.block->chunks[at.offset / at.block->chunk_size];
+}
+
 /* SplitMix64. */
 static inline uint64_t sim_random(uint64_t* state) {
   uint64_t z = (*state += 0x9e3779b97f4a7c15u);
   z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
   z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
   return z ^ (z >> 31);
-}
-
-static inline size_t sim_min(size_t a, size_t b) {
-  return a < b ? a : b;
 }
 
 /* engine.c. Each public function enters and leaves, which take and release the mutex. */

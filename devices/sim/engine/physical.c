@@ -92,12 +92,8 @@ static sim_place place_of(const mc_engine* engine, const char* address) {
   return (sim_place){.block = block, .offset = (size_t)(address - (char*)block->facts.base)};
 }
 
-static sim_chunk* first_chunk(sim_place at) {
-  return &at.block->chunks[at.offset / at.block->chunk_size];
-}
-
 static sim_chunk* end_chunk(sim_place at, size_t size) {
-  return first_chunk(at) + size / at.block->chunk_size;
+  return sim_chunk_at(at) + size / at.block->chunk_size;
 }
 
 static bool show_file(const mc_engine_physical* physical, sim_place at) {
@@ -105,7 +101,7 @@ static bool show_file(const mc_engine_physical* physical, sim_place at) {
            MAP_SHARED | MAP_FIXED, physical->descriptor, 0) == MAP_FAILED) {
     return false;
   }
-  for (sim_chunk* chunk = first_chunk(at); chunk != end_chunk(at, physical->size); ++chunk) {
+  for (sim_chunk* chunk = sim_chunk_at(at); chunk != end_chunk(at, physical->size); ++chunk) {
     if (chunk->state != CHUNK_REAL) at.block->resident += at.block->chunk_size;
     chunk->state = CHUNK_REAL;
   }
@@ -154,14 +150,14 @@ static bool pages_are(const mc_engine* engine, const char* address, size_t size,
       (at.offset | size) % block->page_size != 0) {
     return false;
   }
-  for (const sim_chunk* chunk = first_chunk(at); chunk != end_chunk(at, size); ++chunk) {
+  for (const sim_chunk* chunk = sim_chunk_at(at); chunk != end_chunk(at, size); ++chunk) {
     if (chunk->committed != mapped || chunk->mapped != mapped) return false;
   }
   return true;
 }
 
 static void set_mapped(sim_place at, size_t size, bool mapped) {
-  for (sim_chunk* chunk = first_chunk(at); chunk != end_chunk(at, size); ++chunk) {
+  for (sim_chunk* chunk = sim_chunk_at(at); chunk != end_chunk(at, size); ++chunk) {
     chunk->committed = chunk->mapped = mapped;
     chunk->read_only = false;
   }
@@ -239,7 +235,7 @@ int mc_engine_protect(mc_engine* engine, void* address, size_t size, bool writab
   const bool valid = pages_are(engine, address, size, true);
   if (valid) {
     const sim_place at = place_of(engine, address);
-    for (sim_chunk* chunk = first_chunk(at); chunk != end_chunk(at, size); ++chunk) {
+    for (sim_chunk* chunk = sim_chunk_at(at); chunk != end_chunk(at, size); ++chunk) {
       chunk->read_only = !writable;
     }
   }

@@ -1,6 +1,6 @@
 #include "megcore/diagnostics/records/shape.h"
 
-#include "megcore/base/numbers.h"
+#include "hal/host/numbers.h"
 
 /* Keeps the axes by ascending stride. */
 static void add_axis(mc_lattice* lattice, size_t count, size_t stride) {

@@ -1,7 +1,7 @@
 #include "megcore/diagnostics/records/unwritten.h"
 
 #include "hal/host/alloc.h"
-#include "megcore/base/numbers.h"
+#include "hal/host/numbers.h"
 
 enum { WORD_SHIFT = 6, FAN_SHIFT = 5, FAN = 1 << FAN_SHIFT };
 

@@ -5,7 +5,7 @@
  * how far other queues have come can make two passes differ. */
 #pragma once
 
-#include "megcore/base/numbers.h"
+#include "hal/host/numbers.h"
 #include "megcore/memory/region/region.h"
 
 enum {

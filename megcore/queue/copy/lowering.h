@@ -57,10 +57,6 @@ static inline uint32_t mc_way(megcoreMemcpyKind_t kind, bool queued) {
   return upload << (kind - megcoreMemcpyHostToDevice);
 }
 
-static inline size_t mc_divide_up(size_t n, size_t divisor) {
-  return n / divisor + (n % divisor != 0);
-}
-
 /* Around each blocking slot that copies or fills. */
 static inline megcoreStatus_t mc_begin_blocking_call(mc_device* device) {
   if (mc_device_is_unusable(device)) return mc_fail_unusable(device->unusable);

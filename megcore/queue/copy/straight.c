@@ -112,15 +112,12 @@ static megcoreStatus_t by_batches(const mc_job* job, mc_device* copier,
   return status;
 }
 
-static size_t magnitude(ptrdiff_t stride) {
-  return stride < 0 ? -(size_t)stride : (size_t)stride;
-}
-
 /* The axis along which the source is closest packed. Broadcasts do not count: caches serve them. */
 static size_t find_cross_axis(const megcoreCopyAxis_t* axes, size_t rank) {
   size_t cross = 0;
   for (size_t i = 1; i < rank; ++i) {
-    if (axes[i].srcStride != 0 && magnitude(axes[i].srcStride) < magnitude(axes[cross].srcStride))
+    if (axes[i].srcStride != 0 &&
+        mc_distance(axes[i].srcStride) < mc_distance(axes[cross].srcStride))
       cross = i;
   }
   return cross;
