@@ -4,11 +4,13 @@ mc_c_library(
     name = "sim",
     srcs = [
         "backend.c",
+        "copy.c",
         "device.h",
         "framework.c",
         "graphs.c",
         "memory.c",
         "options.c",
+        "pages.c",
         "queue.c",
         "special_memory.c",
         "stream_operations.c",

@@ -259,6 +259,8 @@ static megcoreBackend_t table = {
 const megcoreBackend_t* mc_sim_backend(const megcoreBackendServices_t* services) {
   mc_sim_services = services;
   mc_sim_add_memory_slots(&table);
+  mc_sim_add_page_slots(&table);
+  mc_sim_add_copy_slots(&table);
   mc_sim_add_special_memory_slots(&table);
   mc_sim_add_queue_slots(&table);
   mc_sim_add_stream_operations(&table);

@@ -67,6 +67,13 @@ static inline bool sim_has_limit(const sim_device* device, uint32_t flag) {
   return (device->settings.limits.flags & flag) != 0;
 }
 
+/* An opaque allocation is its address inverted, which is unaligned and in no mapping. A device
+ * block's tag is its device, which tells it from pinned memory under host_memory. */
+static inline char* sim_translate(const sim_device* device, void* allocation) {
+  if (!sim_has_limit(device, megcoreLimitOpaque)) return allocation;
+  return (char*)~(uintptr_t)allocation; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* backend.c */
 extern const megcoreBackendServices_t* mc_sim_services;
 /* Logs and counts a broken rule, and returns the error for the slot to fail with. */
@@ -86,8 +93,16 @@ void mc_sim_add_memory_slots(megcoreBackend_t* table);
 megcoreStatus_t mc_sim_allocate(sim_device* device, size_t size, bool managed, void** allocation);
 megcoreStatus_t mc_sim_out_of_memory(sim_device* device, size_t size);
 void mc_sim_check_unused(sim_device* device, const char* slot, const void* address, size_t size);
+/* Frees the block if it is exactly the one described. */
+bool mc_sim_release_block(sim_device* device, const char* slot, mc_engine_block expected);
+
+/* pages.c */
+void mc_sim_add_page_slots(megcoreBackend_t* table);
 /* Null, which the engine refuses, unless the pages are in a reservation of this device. */
 char* mc_sim_address_of_pages(sim_device* device, megcoreNativeMemory_t pages);
+
+/* copy.c */
+void mc_sim_add_copy_slots(megcoreBackend_t* table);
 /* Check a request against the contract, count it, and give the engine's addresses for it. */
 megcoreStatus_t mc_sim_check_copy(sim_device* device, const megcoreBackendCopy_t* copy, bool queued,
                                   char** dst, char** src);
