@@ -100,6 +100,6 @@ megcoreStatus_t mc_atlas_enqueue_callback(void* device, void* queue,
   return mc_atlas_unbind(&scope);
 }
 
-void mc_atlas_add_callbacks(megcoreBackend_t* table) {
+void mc_atlas_add_callback_slots(megcoreBackend_t* table) {
   table->enqueueCallback = mc_atlas_enqueue_callback;
 }

@@ -58,7 +58,7 @@ void mc_atlas_probe_captures(mc_atlas_device* device) {
   if (device->has_graphs) MC_ACL_WARN(aclmdlRICaptureThreadExchangeMode, &mode);
 }
 
-void mc_atlas_add_captures(megcoreBackend_t* table) {
+void mc_atlas_add_capture_slots(megcoreBackend_t* table) {
   table->captureOf = capture_of;
   table->watchCapture = watch_capture;
 }

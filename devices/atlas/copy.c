@@ -61,7 +61,7 @@ static megcoreStatus_t enqueue_copy(void* device, void* opened, const megcoreBac
   return mc_atlas_unbind(&scope);
 }
 
-void mc_atlas_add_copies(megcoreBackend_t* table) {
+void mc_atlas_add_copy_slots(megcoreBackend_t* table) {
   table->copy = copy_now;
   table->enqueueCopy = enqueue_copy;
 }

@@ -339,7 +339,7 @@ void mc_atlas_probe_events(mc_atlas_device* device, megcoreBackendLimits_t* limi
   device->max_retired = limits->eventBudget;
 }
 
-void mc_atlas_add_events(megcoreBackend_t* table) {
+void mc_atlas_add_event_slots(megcoreBackend_t* table) {
   table->createEvent = create_event;
   table->destroyEvent = destroy_event;
   table->recordEvent = record_event;

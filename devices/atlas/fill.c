@@ -91,7 +91,7 @@ void mc_atlas_probe_fills(megcoreBackendLimits_t* limits) {
   MC_ACL_WARN(aclrtFree, scratch);
 }
 
-void mc_atlas_add_fills(megcoreBackend_t* table) {
+void mc_atlas_add_fill_slots(megcoreBackend_t* table) {
   table->fill = fill_now;
   table->enqueueFill = fill_on;
 }

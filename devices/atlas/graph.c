@@ -60,7 +60,7 @@ static void destroy_graph(void* device, void* graph) {
   mc_atlas_unbind(&scope);
 }
 
-void mc_atlas_add_graphs(megcoreBackend_t* table) {
+void mc_atlas_add_graph_slots(megcoreBackend_t* table) {
   table->beginCapture = begin_capture;
   table->endCapture = end_capture;
   table->launchGraph = launch_graph;

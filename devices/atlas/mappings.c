@@ -146,7 +146,7 @@ void mc_atlas_probe_sharing(const mc_atlas_device* device, megcoreBackendLimits_
   }
 }
 
-void mc_atlas_add_mappings(megcoreBackend_t* table) {
+void mc_atlas_add_mapping_slots(megcoreBackend_t* table) {
   table->createPhysical = create_physical;
   table->destroyPhysical = destroy_physical;
   table->map = map;

@@ -122,7 +122,7 @@ void mc_atlas_probe_memory(mc_atlas_device* device) {
                            found.location.type == ACL_MEM_LOCATION_TYPE_UNREGISTERED;
 }
 
-void mc_atlas_add_memory(megcoreBackend_t* table) {
+void mc_atlas_add_memory_slots(megcoreBackend_t* table) {
   table->allocate = allocate;
   table->free = free_device;
   table->allocateHost = allocate_host;

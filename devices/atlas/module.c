@@ -126,7 +126,7 @@ bool mc_atlas_has_modules(void) {
          mc_acl.aclrtKernelArgsFinalize != NULL;
 }
 
-void mc_atlas_add_modules(megcoreBackend_t* table) {
+void mc_atlas_add_module_slots(megcoreBackend_t* table) {
   table->loadModule = load_module;
   table->unloadModule = unload_module;
   table->getFunction = get_function;

@@ -101,6 +101,6 @@ static megcoreStatus_t capture_callback(void* opened, void* queue, megcoreBacken
   return mc_atlas_unbind(&scope);
 }
 
-void mc_atlas_add_nodes(megcoreBackend_t* table) {
+void mc_atlas_add_node_slots(megcoreBackend_t* table) {
   table->captureCallback = capture_callback;
 }

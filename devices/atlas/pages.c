@@ -144,7 +144,7 @@ void mc_atlas_probe_pages(mc_atlas_device* device, megcoreBackendLimits_t* limit
   }
 }
 
-void mc_atlas_add_pages(megcoreBackend_t* table) {
+void mc_atlas_add_page_slots(megcoreBackend_t* table) {
   table->reserve = reserve;
   table->unreserve = unreserve;
   table->commit = commit;

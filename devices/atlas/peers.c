@@ -44,6 +44,6 @@ static megcoreStatus_t enable_peer(void* opened, void* opened_peer) {
   return status == megcoreSuccess ? enable_one_way(peer, device) : status;
 }
 
-void mc_atlas_add_peers(megcoreBackend_t* table) {
+void mc_atlas_add_peer_slots(megcoreBackend_t* table) {
   table->enablePeer = enable_peer;
 }

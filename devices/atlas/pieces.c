@@ -83,7 +83,7 @@ void mc_atlas_probe_pieces(const mc_atlas_device* device, const char* soc,
   }
 }
 
-void mc_atlas_add_pieces(megcoreBackend_t* table) {
+void mc_atlas_add_piece_slots(megcoreBackend_t* table) {
   table->copy2D = copy_2d;
   table->copyBatch = copy_batch;
 }

@@ -168,7 +168,7 @@ void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc) {
       mc_acl.aclrtCreateStreamWithConfig != NULL && mc_atlas_is_of(soc, "Ascend310P");
 }
 
-void mc_atlas_add_queues(megcoreBackend_t* table) {
+void mc_atlas_add_queue_slots(megcoreBackend_t* table) {
   table->createQueue = mc_atlas_create_queue;
   table->createQueueWithPriority = create_queue_with_priority;
   table->destroyQueue = destroy_queue;

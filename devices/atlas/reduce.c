@@ -155,6 +155,6 @@ static megcoreStatus_t enqueue_reduce(void* opened, void* target,
   return mc_atlas_unbind(&scope);
 }
 
-void mc_atlas_add_reductions(megcoreBackend_t* table) {
+void mc_atlas_add_reduction_slots(megcoreBackend_t* table) {
   table->enqueueReduce = enqueue_reduce;
 }

@@ -152,7 +152,7 @@ void mc_atlas_probe_registration(const mc_atlas_device* device, const char* soc,
   }
 }
 
-void mc_atlas_add_registration(megcoreBackend_t* table) {
+void mc_atlas_add_registration_slots(megcoreBackend_t* table) {
   table->registerHost = register_host;
   table->unregisterHost = unregister_host;
 }

@@ -7,7 +7,7 @@
 #include "devices/atlas/device.h"
 
 /* memory.c */
-void mc_atlas_add_memory(megcoreBackend_t* table);
+void mc_atlas_add_memory_slots(megcoreBackend_t* table);
 void mc_atlas_probe_memory(mc_atlas_device* device);
 /* False if ACL cannot tell. Like the next, it needs the device's context current. */
 bool mc_atlas_locate(const mc_atlas_device* device, const void* address,
@@ -16,37 +16,37 @@ bool mc_atlas_locate(const mc_atlas_device* device, const void* address,
 void* mc_atlas_alias_of(const void* address);
 
 /* registration.c */
-void mc_atlas_add_registration(megcoreBackend_t* table);
+void mc_atlas_add_registration_slots(megcoreBackend_t* table);
 /* After the memory's probe. */
 void mc_atlas_probe_registration(const mc_atlas_device* device, const char* soc,
                                  megcoreBackendLimits_t* limits);
 
 /* copy.c */
-void mc_atlas_add_copies(megcoreBackend_t* table);
+void mc_atlas_add_copy_slots(megcoreBackend_t* table);
 
 /* pieces.c */
-void mc_atlas_add_pieces(megcoreBackend_t* table);
+void mc_atlas_add_piece_slots(megcoreBackend_t* table);
 void mc_atlas_probe_pieces(const mc_atlas_device* device, const char* soc,
                            megcoreBackendLimits_t* limits);
 
 /* fill.c */
-void mc_atlas_add_fills(megcoreBackend_t* table);
+void mc_atlas_add_fill_slots(megcoreBackend_t* table);
 void mc_atlas_probe_fills(megcoreBackendLimits_t* limits);
 
 /* pages.c */
-void mc_atlas_add_pages(megcoreBackend_t* table);
+void mc_atlas_add_page_slots(megcoreBackend_t* table);
 void mc_atlas_probe_pages(mc_atlas_device* device, megcoreBackendLimits_t* limits);
 /* The device whose reservation starts here, or null. */
 const mc_atlas_device* mc_atlas_reservation_owner(const void* allocation);
 aclrtPhysicalMemProp mc_atlas_page_properties(const mc_atlas_device* device);
 
 /* mappings.c */
-void mc_atlas_add_mappings(megcoreBackend_t* table);
+void mc_atlas_add_mapping_slots(megcoreBackend_t* table);
 /* After the pages' probe. */
 void mc_atlas_probe_sharing(const mc_atlas_device* device, megcoreBackendLimits_t* limits);
 
 /* special_memory.c */
-void mc_atlas_add_special_memory(megcoreBackend_t* table);
+void mc_atlas_add_special_memory_slots(megcoreBackend_t* table);
 void mc_atlas_probe_special_memory(const mc_atlas_device* device, const char* soc,
                                    megcoreBackendLimits_t* limits);
 
@@ -60,25 +60,25 @@ megcoreStatus_t mc_atlas_decline_managed(const char* what);
 megcoreStatus_t mc_atlas_write_managed(void* device, void* queue, const megcoreBackendFill_t* fill);
 
 /* stream_operations.c */
-void mc_atlas_add_stream_operations(megcoreBackend_t* table);
+void mc_atlas_add_stream_operation_slots(megcoreBackend_t* table);
 void mc_atlas_probe_stream_operations(mc_atlas_device* device, const char* soc,
                                       megcoreBackendLimits_t* limits);
 megcoreStatus_t mc_atlas_get_variable(void* device, const void* symbol, void** address,
                                       size_t* size);
 
 /* reduce.c */
-void mc_atlas_add_reductions(megcoreBackend_t* table);
+void mc_atlas_add_reduction_slots(megcoreBackend_t* table);
 
 /* module.c */
-void mc_atlas_add_modules(megcoreBackend_t* table);
+void mc_atlas_add_module_slots(megcoreBackend_t* table);
 void mc_atlas_probe_modules(megcoreBackendLimits_t* limits);
 bool mc_atlas_has_modules(void);
 
 /* peers.c */
-void mc_atlas_add_peers(megcoreBackend_t* table);
+void mc_atlas_add_peer_slots(megcoreBackend_t* table);
 
 /* queue.c */
-void mc_atlas_add_queues(megcoreBackend_t* table);
+void mc_atlas_add_queue_slots(megcoreBackend_t* table);
 megcoreStatus_t mc_atlas_create_queue(void* device, void** made);
 /* The queue whose `enter` this thread is in, or null. */
 mc_atlas_queue* mc_atlas_entered_queue(void);
@@ -87,7 +87,7 @@ void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc);
 bool mc_atlas_is_idle(aclrtStream stream);
 
 /* capture.c */
-void mc_atlas_add_captures(megcoreBackend_t* table);
+void mc_atlas_add_capture_slots(megcoreBackend_t* table);
 void mc_atlas_probe_captures(mc_atlas_device* device);
 /* Null unless the queue is capturing. Like the next, it needs the queue's context current. */
 aclmdlRI mc_atlas_captured_graph(mc_atlas_queue* queue);
@@ -97,10 +97,10 @@ megcoreStatus_t mc_atlas_decline_in_capture(mc_atlas_queue* queue, const char* w
 bool mc_atlas_call_at_destruction(aclmdlRI graph, void (*function)(void* user), void* user);
 
 /* graph.c */
-void mc_atlas_add_graphs(megcoreBackend_t* table);
+void mc_atlas_add_graph_slots(megcoreBackend_t* table);
 
 /* node.c */
-void mc_atlas_add_nodes(megcoreBackend_t* table);
+void mc_atlas_add_node_slots(megcoreBackend_t* table);
 /* For a graph that will not run again. */
 void mc_atlas_drop_nodes_of(aclmdlRI graph);
 /* At close: those of the graphs whose end ACL will not report. */
@@ -114,7 +114,7 @@ void mc_atlas_track_queue(mc_atlas_queue* queue);
 bool mc_atlas_untrack_queue(mc_atlas_queue* queue);
 
 /* event.c */
-void mc_atlas_add_events(megcoreBackend_t* table);
+void mc_atlas_add_event_slots(megcoreBackend_t* table);
 void mc_atlas_probe_events(mc_atlas_device* device, megcoreBackendLimits_t* limits);
 /* For a device with no queues left. */
 void mc_atlas_drop_retired_events(mc_atlas_device* device);
@@ -126,7 +126,7 @@ megcoreStatus_t mc_atlas_order(mc_atlas_device* device, mc_atlas_queue* earlier,
 bool mc_atlas_current_context_owns(mc_atlas_device* device, aclrtStream stream);
 
 /* callback.c */
-void mc_atlas_add_callbacks(megcoreBackend_t* table);
+void mc_atlas_add_callback_slots(megcoreBackend_t* table);
 megcoreStatus_t mc_atlas_enqueue_callback(void* device, void* queue,
                                           megcoreBackendCallback_t callback, void* user);
 /* aclrtLaunchHostFunc, which must exist. The queue's context is current. */

@@ -111,7 +111,7 @@ void mc_atlas_probe_special_memory(const mc_atlas_device* device, const char* so
   if (mc_atlas_is_a2_or_later(soc) && has_cann_85) limits->memoryPageSizes |= MC_ATLAS_GIANT_PAGE;
 }
 
-void mc_atlas_add_special_memory(megcoreBackend_t* table) {
+void mc_atlas_add_special_memory_slots(megcoreBackend_t* table) {
   table->advise = advise;
   table->allocateWith = allocate_with;
 }

@@ -108,7 +108,7 @@ void mc_atlas_probe_stream_operations(mc_atlas_device* device, const char* soc,
   if (mc_acl.aclrtReduceAsync == NULL) limits->missingGroups |= megcoreGroupReduce;
 }
 
-void mc_atlas_add_stream_operations(megcoreBackend_t* table) {
+void mc_atlas_add_stream_operation_slots(megcoreBackend_t* table) {
   table->writeValue = write_value;
   table->enqueueValueWait = enqueue_value_wait;
   table->controlCache = control_cache;

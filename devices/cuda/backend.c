@@ -241,20 +241,20 @@ const megcoreBackend_t* mc_cuda_backend(const megcoreBackendServices_t* services
       .lacks = lacks,
   };
   mc_cuda_services = services;
-  mc_cuda_memory_slots(&table);
-  mc_cuda_queue_slots(&table);
-  mc_cuda_callback_slots(&table);
-  mc_cuda_event_slots(&table);
-  mc_cuda_page_slots(&table);
-  mc_cuda_mapping_slots(&table);
-  mc_cuda_special_memory_slots(&table);
-  mc_cuda_peer_slots(&table);
-  mc_cuda_batch_slots(&table);
-  mc_cuda_strided_slots(&table);
-  mc_cuda_stream_operation_slots(&table);
-  mc_cuda_module_slots(&table);
-  mc_cuda_function_slots(&table);
-  mc_cuda_capture_slots(&table);
-  mc_cuda_graph_slots(&table);
+  mc_cuda_add_memory_slots(&table);
+  mc_cuda_add_queue_slots(&table);
+  mc_cuda_add_callback_slots(&table);
+  mc_cuda_add_event_slots(&table);
+  mc_cuda_add_page_slots(&table);
+  mc_cuda_add_mapping_slots(&table);
+  mc_cuda_add_special_memory_slots(&table);
+  mc_cuda_add_peer_slots(&table);
+  mc_cuda_add_batch_slots(&table);
+  mc_cuda_add_strided_slots(&table);
+  mc_cuda_add_stream_operation_slots(&table);
+  mc_cuda_add_module_slots(&table);
+  mc_cuda_add_function_slots(&table);
+  mc_cuda_add_capture_slots(&table);
+  mc_cuda_add_graph_slots(&table);
   return &table;
 }

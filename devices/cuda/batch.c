@@ -139,6 +139,6 @@ static megcoreStatus_t copy_batch(void* opened, void* target, const megcoreBacke
   return mc_cuda_check(mc_cuda_end(&call, code), "a batch of copies");
 }
 
-void mc_cuda_batch_slots(megcoreBackend_t* table) {
+void mc_cuda_add_batch_slots(megcoreBackend_t* table) {
   table->copyBatch = copy_batch;
 }

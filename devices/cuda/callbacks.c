@@ -208,6 +208,6 @@ void mc_cuda_callbacks_destroy(mc_cuda_callbacks* callbacks) {
   pthread_mutex_destroy(&callbacks->lock);
 }
 
-void mc_cuda_callback_slots(megcoreBackend_t* table) {
+void mc_cuda_add_callback_slots(megcoreBackend_t* table) {
   table->enqueueCallback = enqueue_callback;
 }

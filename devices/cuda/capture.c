@@ -135,7 +135,7 @@ static megcoreStatus_t watch_capture(void* device, void* queue, void (*gone)(voi
   return add_guest(device, queue, (guest){.when_gone = gone, .user = user});
 }
 
-void mc_cuda_capture_slots(megcoreBackend_t* table) {
+void mc_cuda_add_capture_slots(megcoreBackend_t* table) {
   table->captureOf = capture_of;
   table->captureCallback = capture_callback;
   table->watchCapture = watch_capture;

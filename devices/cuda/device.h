@@ -70,20 +70,20 @@ CUresult mc_cuda_create_memory(const mc_cuda_device* device, size_t size, unsign
                                CUmemGenericAllocationHandle* handle);
 
 /* Each fills in the slots of one file. */
-void mc_cuda_memory_slots(megcoreBackend_t* table);
-void mc_cuda_queue_slots(megcoreBackend_t* table);
-void mc_cuda_callback_slots(megcoreBackend_t* table);
-void mc_cuda_event_slots(megcoreBackend_t* table);
-void mc_cuda_page_slots(megcoreBackend_t* table);
-void mc_cuda_mapping_slots(megcoreBackend_t* table);
-void mc_cuda_special_memory_slots(megcoreBackend_t* table);
-void mc_cuda_peer_slots(megcoreBackend_t* table);
-void mc_cuda_batch_slots(megcoreBackend_t* table);
-void mc_cuda_strided_slots(megcoreBackend_t* table);
-void mc_cuda_stream_operation_slots(megcoreBackend_t* table);
-void mc_cuda_module_slots(megcoreBackend_t* table);
-void mc_cuda_function_slots(megcoreBackend_t* table);
-void mc_cuda_capture_slots(megcoreBackend_t* table);
-void mc_cuda_graph_slots(megcoreBackend_t* table);
+void mc_cuda_add_memory_slots(megcoreBackend_t* table);
+void mc_cuda_add_queue_slots(megcoreBackend_t* table);
+void mc_cuda_add_callback_slots(megcoreBackend_t* table);
+void mc_cuda_add_event_slots(megcoreBackend_t* table);
+void mc_cuda_add_page_slots(megcoreBackend_t* table);
+void mc_cuda_add_mapping_slots(megcoreBackend_t* table);
+void mc_cuda_add_special_memory_slots(megcoreBackend_t* table);
+void mc_cuda_add_peer_slots(megcoreBackend_t* table);
+void mc_cuda_add_batch_slots(megcoreBackend_t* table);
+void mc_cuda_add_strided_slots(megcoreBackend_t* table);
+void mc_cuda_add_stream_operation_slots(megcoreBackend_t* table);
+void mc_cuda_add_module_slots(megcoreBackend_t* table);
+void mc_cuda_add_function_slots(megcoreBackend_t* table);
+void mc_cuda_add_capture_slots(megcoreBackend_t* table);
+void mc_cuda_add_graph_slots(megcoreBackend_t* table);
 
 #endif

@@ -88,7 +88,7 @@ static megcoreStatus_t elapsed(void* device, void* start, void* end, int64_t* na
   return mc_cuda_check(explain(code), "cuEventElapsedTime");
 }
 
-void mc_cuda_event_slots(megcoreBackend_t* table) {
+void mc_cuda_add_event_slots(megcoreBackend_t* table) {
   table->createEvent = create_event;
   table->destroyEvent = destroy_event;
   table->recordEvent = record_event;

@@ -152,7 +152,7 @@ static megcoreStatus_t launch_function(void* opened, void* target,
   return code == CUDA_SUCCESS ? megcoreSuccess : fail_launch(code);
 }
 
-void mc_cuda_function_slots(megcoreBackend_t* table) {
+void mc_cuda_add_function_slots(megcoreBackend_t* table) {
   table->getFunction = get_function;
   table->launch = launch_function;
 }

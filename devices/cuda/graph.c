@@ -57,7 +57,7 @@ static void destroy_graph(void* opened, void* graph) {
   mc_cuda_check_release(code, "cuGraphExecDestroy");
 }
 
-void mc_cuda_graph_slots(megcoreBackend_t* table) {
+void mc_cuda_add_graph_slots(megcoreBackend_t* table) {
   table->beginCapture = begin_capture;
   table->endCapture = end_capture;
   table->launchGraph = launch_graph;

@@ -82,7 +82,7 @@ static megcoreStatus_t import_physical(void* device, const megcoreBackendShare_t
   return mc_cuda_check_feature(code, "cuMemImportFromShareableHandle");
 }
 
-void mc_cuda_mapping_slots(megcoreBackend_t* table) {
+void mc_cuda_add_mapping_slots(megcoreBackend_t* table) {
   table->createPhysical = create_physical;
   table->destroyPhysical = destroy_physical;
   table->map = map;

@@ -82,7 +82,7 @@ static megcoreStatus_t fill_now(void* device, const megcoreBackendFill_t* fill,
   return mc_cuda_check(mc_cuda_end(&call, code), "cuMemsetAsync");
 }
 
-void mc_cuda_memory_slots(megcoreBackend_t* table) {
+void mc_cuda_add_memory_slots(megcoreBackend_t* table) {
   table->allocate = allocate;
   table->free = release;
   table->allocateHost = allocate_host;

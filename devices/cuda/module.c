@@ -117,7 +117,7 @@ static void unload_module(void* opened, void* loaded) {
   mc_free(module);
 }
 
-void mc_cuda_module_slots(megcoreBackend_t* table) {
+void mc_cuda_add_module_slots(megcoreBackend_t* table) {
   table->loadModule = load_module;
   table->unloadModule = unload_module;
 }

@@ -73,7 +73,7 @@ static megcoreStatus_t commit(void* device, megcoreNativeMemory_t pages, size_t 
   return mc_cuda_check(code, "cuMemCreate, cuMemMap or cuMemSetAccess");
 }
 
-void mc_cuda_page_slots(megcoreBackend_t* table) {
+void mc_cuda_add_page_slots(megcoreBackend_t* table) {
   table->reserve = reserve;
   table->unreserve = unreserve;
   table->commit = commit;

@@ -24,6 +24,6 @@ static megcoreStatus_t enable_peer(void* opened, void* other) {
   return mc_cuda_check(mc_cuda_admit(peer, device->id), "cuMemSetAccess");
 }
 
-void mc_cuda_peer_slots(megcoreBackend_t* table) {
+void mc_cuda_add_peer_slots(megcoreBackend_t* table) {
   table->enablePeer = enable_peer;
 }

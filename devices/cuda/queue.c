@@ -200,7 +200,7 @@ static megcoreStatus_t enter(void* device, void* queue, megcoreStatus_t (*functi
   return status;
 }
 
-void mc_cuda_queue_slots(megcoreBackend_t* table) {
+void mc_cuda_add_queue_slots(megcoreBackend_t* table) {
   table->createQueue = create_queue;
   table->createQueueWithPriority = create_queue_with_priority;
   table->destroyQueue = destroy_queue;

@@ -150,7 +150,7 @@ static megcoreStatus_t register_host(void* device, void* address, size_t size, u
   return megcoreSuccess;
 }
 
-void mc_cuda_special_memory_slots(megcoreBackend_t* table) {
+void mc_cuda_add_special_memory_slots(megcoreBackend_t* table) {
   table->locate = locate;
   table->advise = advise;
   table->allocateWith = allocate_with;

@@ -109,7 +109,7 @@ static megcoreStatus_t control_cache(void* device, void* queue, megcoreNativeMem
   return code == CUDA_ERROR_NOT_SUPPORTED ? megcoreSuccess : mc_cuda_check(code, "prefetch kernel");
 }
 
-void mc_cuda_stream_operation_slots(megcoreBackend_t* table) {
+void mc_cuda_add_stream_operation_slots(megcoreBackend_t* table) {
   table->writeValue = write_value;
   table->enqueueValueWait = enqueue_value_wait;
   table->enqueueReduce = enqueue_reduce;

@@ -71,7 +71,7 @@ static megcoreStatus_t copy_strided(void* opened, void* target,
                   : mc_cuda_check(code, "the strided kernel");
 }
 
-void mc_cuda_strided_slots(megcoreBackend_t* table) {
+void mc_cuda_add_strided_slots(megcoreBackend_t* table) {
   table->copy2D = copy_2d;
   table->copyStrided = copy_strided;
 }

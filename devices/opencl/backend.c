@@ -138,13 +138,13 @@ const megcoreBackend_t* megcorePluginEntry(const megcoreBackendServices_t* servi
   };
   if (mc_cl_services != NULL) return &table;
   mc_cl_services = services;
-  mc_cl_memory_slots(&table);
-  mc_cl_fill_slots(&table);
-  mc_cl_queue_slots(&table);
-  mc_cl_strided_slots(&table);
-  mc_cl_reduce_slots(&table);
-  mc_cl_module_slots(&table);
-  mc_cl_event_slots(&table);
-  mc_cl_callback_slots(&table);
+  mc_cl_add_memory_slots(&table);
+  mc_cl_add_fill_slots(&table);
+  mc_cl_add_queue_slots(&table);
+  mc_cl_add_strided_slots(&table);
+  mc_cl_add_reduce_slots(&table);
+  mc_cl_add_module_slots(&table);
+  mc_cl_add_event_slots(&table);
+  mc_cl_add_callback_slots(&table);
   return &table;
 }

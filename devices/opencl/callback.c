@@ -70,6 +70,6 @@ megcoreStatus_t mc_cl_enqueue_callback(void* device, void* wrapped,
   return status;
 }
 
-void mc_cl_callback_slots(megcoreBackend_t* table) {
+void mc_cl_add_callback_slots(megcoreBackend_t* table) {
   table->enqueueCallback = mc_cl_enqueue_callback;
 }

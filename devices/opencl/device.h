@@ -29,13 +29,13 @@ megcoreStatus_t mc_cl_launch(void* device, void* queue, const megcoreBackendLaun
 cl_int mc_cl_finish(cl_event event);
 
 /* Each fills in the slots of one file. */
-void mc_cl_memory_slots(megcoreBackend_t* table);
-void mc_cl_fill_slots(megcoreBackend_t* table);
-void mc_cl_queue_slots(megcoreBackend_t* table);
-void mc_cl_strided_slots(megcoreBackend_t* table);
-void mc_cl_reduce_slots(megcoreBackend_t* table);
-void mc_cl_module_slots(megcoreBackend_t* table);
-void mc_cl_event_slots(megcoreBackend_t* table);
-void mc_cl_callback_slots(megcoreBackend_t* table);
+void mc_cl_add_memory_slots(megcoreBackend_t* table);
+void mc_cl_add_fill_slots(megcoreBackend_t* table);
+void mc_cl_add_queue_slots(megcoreBackend_t* table);
+void mc_cl_add_strided_slots(megcoreBackend_t* table);
+void mc_cl_add_reduce_slots(megcoreBackend_t* table);
+void mc_cl_add_module_slots(megcoreBackend_t* table);
+void mc_cl_add_event_slots(megcoreBackend_t* table);
+void mc_cl_add_callback_slots(megcoreBackend_t* table);
 
 #endif

@@ -135,7 +135,7 @@ static megcoreStatus_t elapsed(void* device, void* start, void* end, int64_t* na
   return mc_cl_check(code, "clGetEventProfilingInfo");
 }
 
-void mc_cl_event_slots(megcoreBackend_t* table) {
+void mc_cl_add_event_slots(megcoreBackend_t* table) {
   table->createEvent = create_event;
   table->destroyEvent = destroy_event;
   table->recordEvent = record_event;

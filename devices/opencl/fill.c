@@ -48,7 +48,7 @@ static megcoreStatus_t fill_now(void* device, const megcoreBackendFill_t* fill,
   return enqueue_fill(device, NULL, fill);
 }
 
-void mc_cl_fill_slots(megcoreBackend_t* table) {
+void mc_cl_add_fill_slots(megcoreBackend_t* table) {
   table->fill = fill_now;
   table->enqueueFill = enqueue_fill;
 }

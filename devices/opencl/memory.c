@@ -147,7 +147,7 @@ static void release_host(void* device, void* address, size_t size, void* token) 
   free(token);
 }
 
-void mc_cl_memory_slots(megcoreBackend_t* table) {
+void mc_cl_add_memory_slots(megcoreBackend_t* table) {
   table->allocate = allocate;
   table->free = release;
   table->copy = copy_now;

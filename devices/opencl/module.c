@@ -30,7 +30,7 @@ static megcoreStatus_t get_function(void* device, void* module, const char* name
   return megcoreSuccess;
 }
 
-void mc_cl_module_slots(megcoreBackend_t* table) {
+void mc_cl_add_module_slots(megcoreBackend_t* table) {
   table->loadModule = load_module;
   table->unloadModule = unload_module;
   table->getFunction = get_function;

@@ -119,7 +119,7 @@ static megcoreStatus_t enter(void* device, void* wrapped, megcoreStatus_t (*func
   return status != megcoreSuccess ? status : mc_cl_check(code, "clFlush");
 }
 
-void mc_cl_queue_slots(megcoreBackend_t* table) {
+void mc_cl_add_queue_slots(megcoreBackend_t* table) {
   table->createQueue = create_queue;
   table->destroyQueue = destroy_queue;
   table->synchronizeQueue = synchronize_queue;

@@ -39,6 +39,6 @@ static megcoreStatus_t enqueue_reduce(void* opened, void* queue,
   return mc_cl_launch(device, queue, &launch);
 }
 
-void mc_cl_reduce_slots(megcoreBackend_t* table) {
+void mc_cl_add_reduce_slots(megcoreBackend_t* table) {
   table->enqueueReduce = enqueue_reduce;
 }

@@ -63,7 +63,7 @@ static megcoreStatus_t copy_strided(void* device, void* queue,
   return mc_move_plan(copy, &facts);
 }
 
-void mc_cl_strided_slots(megcoreBackend_t* table) {
+void mc_cl_add_strided_slots(megcoreBackend_t* table) {
   table->copy2D = copy_2d;
   table->copyStrided = copy_strided;
 }

@@ -263,7 +263,7 @@ const megcoreBackend_t* mc_sim_backend(const megcoreBackendServices_t* services)
   mc_sim_add_copy_slots(&table);
   mc_sim_add_special_memory_slots(&table);
   mc_sim_add_queue_slots(&table);
-  mc_sim_add_stream_operations(&table);
+  mc_sim_add_stream_operation_slots(&table);
   mc_sim_add_strided_slots(&table);
   mc_sim_add_graph_slots(&table);
   return &table;

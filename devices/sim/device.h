@@ -183,6 +183,6 @@ extern const megcoreSimFrameworkTable_t mc_sim_framework;
 void mc_sim_close_graphs(sim_device* device);
 
 /* stream_operations.c */
-void mc_sim_add_stream_operations(megcoreBackend_t* table);
+void mc_sim_add_stream_operation_slots(megcoreBackend_t* table);
 
 #endif

@@ -84,7 +84,7 @@ static megcoreStatus_t control_cache(void* device, void* queue, megcoreNativeMem
   return mc_sim_submitted(mc_engine_enqueue_hint(stream, address, size));
 }
 
-void mc_sim_add_stream_operations(megcoreBackend_t* table) {
+void mc_sim_add_stream_operation_slots(megcoreBackend_t* table) {
   table->writeValue = write_value;
   table->enqueueValueWait = enqueue_value_wait;
   table->enqueueReduce = enqueue_reduce;
