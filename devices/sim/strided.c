@@ -15,9 +15,9 @@ typedef struct {
   size_t unit;
   size_t units;
   size_t rank;
-  size_t shape[MEGCORE_MAX_AXES];
-  ptrdiff_t dstStrides[MEGCORE_MAX_AXES];
-  ptrdiff_t srcStrides[MEGCORE_MAX_AXES];
+  size_t shape[MEGCORE_MAX_TENSOR_RANK];
+  ptrdiff_t dstStrides[MEGCORE_MAX_TENSOR_RANK];
+  ptrdiff_t srcStrides[MEGCORE_MAX_TENSOR_RANK];
 } sim_layout;
 
 /* A checked copy. All three slots come down to these. */
@@ -255,8 +255,8 @@ static megcoreStatus_t copy_batch(void* device, void* queue, const megcoreBacken
 
 static bool read_layout(const sim_device* device, const megcoreBackendStrided_t* copy,
                         sim_layout* layout) {
-  const size_t most =
-      sim_has_limit(device, megcoreLimitAnyRank) ? MEGCORE_MAX_AXES : MEGCORE_BACKEND_MAX_AXES;
+  const size_t most = sim_has_limit(device, megcoreLimitAnyRank) ? MEGCORE_MAX_TENSOR_RANK
+                                                                 : MEGCORE_BACKEND_MAX_AXES;
   if (copy->rank < 1 + (copy->transposes != 0) || copy->rank > most) return false;
   *layout = (sim_layout){copy->dst, copy->src, copy->unit, copy->units, .rank = copy->rank};
   for (size_t i = 0; i < copy->rank; ++i) {

@@ -14,10 +14,11 @@ static const uint32_t kernels[] = {
 typedef struct {
   mc_vk_dispatch dispatch;
   size_t rank;
-  megcoreCopyAxis_t axes[MEGCORE_MAX_AXES];
+  megcoreCopyAxis_t axes[MEGCORE_MAX_TENSOR_RANK];
 } job;
 
-_Static_assert(sizeof(megcoreCopyAxis_t[MEGCORE_MAX_AXES]) <= MC_VK_SCRATCH_BYTES, "axes must fit");
+_Static_assert(sizeof(megcoreCopyAxis_t[MEGCORE_MAX_TENSOR_RANK]) <= MC_VK_SCRATCH_BYTES,
+               "axes must fit");
 
 megcoreStatus_t mc_vk_start_strided(mc_vk_device* device) {
   const megcoreBackendCode_t code = {.data = kernels, .size = sizeof kernels, .options = ""};

@@ -69,8 +69,8 @@ enum {
   /* `enqueueWait` takes the events of every device of this backend that has this flag too. The
    * event's device may close once the event has completed. */
   megcoreLimitPeerWaits = 1 << 12,
-  /* `copyStrided` uses megcoreBackendGetAxis, and so takes up to MEGCORE_MAX_AXES. Otherwise the
-   * core calls it once for each position on the axes that do not fit. */
+  /* `copyStrided` uses megcoreBackendGetAxis, and so takes up to MEGCORE_MAX_TENSOR_RANK. Otherwise
+   * the core calls it once for each position on the axes that do not fit. */
   megcoreLimitAnyRank = 1 << 13
 };
 
@@ -170,7 +170,7 @@ typedef struct {
  * this struct, and `axes` takes the place of its three arrays. */
 typedef struct {
   megcoreBackendStrided_t copy;
-  megcoreCopyAxis_t axes[MEGCORE_MAX_AXES];
+  megcoreCopyAxis_t axes[MEGCORE_MAX_TENSOR_RANK];
 } megcoreBackendDeepStrided_t;
 
 /* Of a copy of any rank, where the core has put it. */

@@ -4,9 +4,10 @@
 
 #include <stddef.h>
 
-#define MEGCORE_MAX_AXES 64
+/* The most axes of a strided copy, and of a DLPack tensor. */
+#define MEGCORE_MAX_TENSOR_RANK 64
 
-/* One dimension of a strided copy. Strides are in bytes. */
+/* One axis of a strided copy. Strides are in bytes. */
 typedef struct {
   size_t size;
   ptrdiff_t dstStride;

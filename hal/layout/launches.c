@@ -62,8 +62,8 @@ static megcoreStatus_t launch_part(mc_move_draft* draft, const mc_move_device* d
 }
 
 megcoreStatus_t mc_move_launch(mc_move_draft* draft, const mc_move_device* device) {
-  uint64_t indices[MEGCORE_MAX_AXES + 4];
-  uint64_t counts[MEGCORE_MAX_AXES + 4];
+  uint64_t indices[MEGCORE_MAX_TENSOR_RANK + 4];
+  uint64_t counts[MEGCORE_MAX_TENSOR_RANK + 4];
   uint64_t room = capacity(draft, device);
   for (uint32_t i = 0; i < draft->rank; ++i) {
     indices[i] = 0;

@@ -9,7 +9,7 @@ typedef struct {
   mc_move_job job;
   uint32_t used; /* of the job's axes */
   uint32_t rank;
-  mc_move_extent outer[MEGCORE_MAX_AXES + 4]; /* of rows or tiles, the fastest first */
+  mc_move_extent outer[MEGCORE_MAX_TENSOR_RANK + 4]; /* of rows or tiles, the fastest first */
 } mc_move_draft;
 
 /* `value` is from 1 to 2^31. */

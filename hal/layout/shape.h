@@ -15,7 +15,7 @@ typedef struct {
   mc_move_place start;
   uint32_t unit;
   uint32_t rank;
-  mc_move_extent axes[MEGCORE_MAX_AXES + 2];
+  mc_move_extent axes[MEGCORE_MAX_TENSOR_RANK + 2];
 } mc_move_shape;
 
 void mc_move_read_shape(const megcoreBackendStrided_t* copy, bool opaque, mc_move_shape* shape);

@@ -5,7 +5,7 @@
 #include "hal/layout/banks.h"
 
 enum {
-  AXES = MEGCORE_MAX_AXES + 2,
+  AXES = MEGCORE_MAX_TENSOR_RANK + 2,
   MAX_TILE_AXES = 21, /* of a job's; the rest count tiles */
   SECTOR = 32,
   CACHE_LINE = 64,

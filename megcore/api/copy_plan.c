@@ -3,7 +3,7 @@
 #include "megcore/api/arguments.h"
 #include "megcore/queue/copy/overlap.h"
 
-_Static_assert(MEGCORE_MAX_AXES == MC_MAX_RANK, "the host's kernels take every valid copy");
+_Static_assert(MEGCORE_MAX_TENSOR_RANK == MC_MAX_RANK, "the host's kernels take every valid copy");
 
 /* A program that fills in the arrays may never have set the field. */
 static bool uses_axes(const megcoreStridedCopy_t* copy) {
@@ -15,7 +15,8 @@ static bool uses_axes(const megcoreStridedCopy_t* copy) {
 
 /* Reversed, since callers mostly list the outermost axis first and the sort likes order. */
 static megcoreStatus_t read_axes(const megcoreStridedCopy_t* copy, mc_layout* layout) {
-  if (copy->rank > MEGCORE_MAX_AXES) return mc_fail_above("rank", copy->rank, MEGCORE_MAX_AXES);
+  if (copy->rank > MEGCORE_MAX_TENSOR_RANK)
+    return mc_fail_above("rank", copy->rank, MEGCORE_MAX_TENSOR_RANK);
   if (copy->rank > MEGCORE_MAX_COPY_RANK && copy->axes == NULL) {
     return mc_invalid("`rank` is %zu, but `shape` holds %d; give the dimensions in `axes`",
                       copy->rank, MEGCORE_MAX_COPY_RANK);

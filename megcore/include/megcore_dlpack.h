@@ -7,14 +7,13 @@
 #define MEGCORE_DLPACK_H_
 
 #include "megcore_buffer.h"
+#include "megcore_copy_types.h" /* MEGCORE_MAX_TENSOR_RANK */
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 struct DLManagedTensorVersioned;
-
-#define MEGCORE_MAX_TENSOR_RANK 64
 
 /* Where a tensor's elements lie in a buffer, in DLPack's terms. */
 typedef struct {

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* Of the arrays below. With `axes`, the limit is MEGCORE_MAX_AXES. */
+/* Of the arrays below. With `axes`, the limit is MEGCORE_MAX_TENSOR_RANK. */
 #define MEGCORE_MAX_COPY_RANK 8
 
 /* For each index i within `shape`, elementSize bytes go from src + i[0] * srcStrides[0] + ... to

@@ -674,7 +674,7 @@ static megcoreStatus_t broken_copy_strided(void* device, void* queue,
   const int harm = harm_of("copyStrided", device);
   megcoreBackendDeepStrided_t deep = {.copy = *copy};
   megcoreBackendStrided_t* spoiled = &deep.copy;
-  const size_t most = harm == RANK_9 ? 9 : harm == RANK_32 ? 32 : MEGCORE_MAX_AXES;
+  const size_t most = harm == RANK_9 ? 9 : harm == RANK_32 ? 32 : MEGCORE_MAX_TENSOR_RANK;
   if (spoiled->rank > most) spoiled->rank = most;
   spoiled->units = 1;
   for (size_t i = 0; i < spoiled->rank; ++i) {

@@ -138,7 +138,7 @@ Layout patches() {
 
 // All but every sixth of the most axes have one element, and any stride will do for those.
 Layout mostlyOnes() {
-  std::vector<size_t> shape(MEGCORE_MAX_AXES, 1);
+  std::vector<size_t> shape(MEGCORE_MAX_TENSOR_RANK, 1);
   for (size_t i = 3; i < shape.size(); i += 6) shape[i] = 2;
   std::vector<layouts::Axis> axes = layouts::reversed(3, shape).axes;
   axes[0] = {1, 0, PTRDIFF_MAX};
@@ -192,7 +192,7 @@ TEST_P(Strided, ReadsNoAxesFromAStructThatEndsBeforeThem) {
   const Contents contents(layout, 1);
   uint8_t* dst = deviceMemory(contents.before);
   megcoreStridedCopy_t copy = layout.between(dst, deviceMemory(contents.src));
-  const std::vector<layouts::Axis> decoys(MEGCORE_MAX_AXES, {1, 0, 0});
+  const std::vector<layouts::Axis> decoys(MEGCORE_MAX_TENSOR_RANK, {1, 0, 0});
   copy.structSize = offsetof(megcoreStridedCopy_t, axes);
   copy.axes = decoys.data();
   megcoreCopyPlanInfo_t planned = {sizeof planned};
@@ -222,7 +222,7 @@ TEST_P(Strided, WithNothingToDoSucceeds) {
   const megcoreStridedCopy_t noRows = {sizeof noRows, nullptr, nullptr, kAcross, 4, 2,
                                        {SIZE_MAX, 0}, {0, 4},  {64, 4}};
   EXPECT_OK(megcoreCopyStrided(comp, &noRows));
-  std::vector<layouts::Axis> axes(MEGCORE_MAX_AXES, {SIZE_MAX, 4, 4});
+  std::vector<layouts::Axis> axes(MEGCORE_MAX_TENSOR_RANK, {SIZE_MAX, 4, 4});
   axes.back().size = 0;
   megcoreStridedCopy_t deep = noRows;
   deep.rank = axes.size();
@@ -273,8 +273,8 @@ TEST_P(Strided, RefusesBadCopiesBeforeAnyWrite) {
     axes.resize(rank, last);
     refuses(reason, [&](auto& copy) { copy.rank = rank, copy.axes = axes.data(); });
   };
-  refusesDeep("`rank`", MEGCORE_MAX_AXES + 1, {1, 0, 0});
-  refusesDeep("overflow", MEGCORE_MAX_AXES, {3, 0, 0});
+  refusesDeep("`rank`", MEGCORE_MAX_TENSOR_RANK + 1, {1, 0, 0});
+  refusesDeep("overflow", MEGCORE_MAX_TENSOR_RANK, {3, 0, 0});
   refusesDeep("overflow", 10, {3, 2048, PTRDIFF_MAX});
   refusesDeep("overlaps itself", 10, {2, 2047, 0});
   refusesDeep("overlaps itself", 30, {2, 4, 0});

@@ -107,7 +107,7 @@ static void destroy_something(void) {
 
 /* Random strides would nearly always overlap, so these nest, but for one. Valid until the next. */
 static void set_deep_axes(megcoreStridedCopy_t* copy) {
-  static megcoreCopyAxis_t axes[MEGCORE_MAX_AXES + 1];
+  static megcoreCopyAxis_t axes[MEGCORE_MAX_TENSOR_RANK + 1];
   const size_t long_axes = next() % 13;
   ptrdiff_t stride = (ptrdiff_t)(copy->elementSize %= 4);
   copy->rank = next() % (COUNT_OF(axes) + 1);

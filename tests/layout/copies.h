@@ -15,7 +15,7 @@ enum { COPY_CAPACITY = 4 << 20 }; /* neither side of a random copy reaches beyon
 typedef struct {
   size_t element;
   size_t rank;
-  megcoreCopyAxis_t axes[MEGCORE_MAX_AXES];
+  megcoreCopyAxis_t axes[MEGCORE_MAX_TENSOR_RANK];
   size_t dst_offset;
   size_t src_offset;
   size_t dst_end; /* one past the last byte */

@@ -52,7 +52,7 @@ mc_route mc_route_straight(const mc_job* job, bool queued, uint32_t without);
 
 /* Of a job that the strided kernel takes in one call. A run may need an axis too. */
 static inline size_t mc_route_kernel_rank(const mc_device* device) {
-  return (mc_device_has(device, megcoreLimitAnyRank) ? MEGCORE_MAX_AXES
+  return (mc_device_has(device, megcoreLimitAnyRank) ? MEGCORE_MAX_TENSOR_RANK
                                                      : MEGCORE_BACKEND_MAX_AXES) -
          1;
 }

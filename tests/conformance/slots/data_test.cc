@@ -136,7 +136,7 @@ TEST_F(SlotStrided, TakesAnyRank) {
   const bool hasQueues = rig.table.createQueue != nullptr;
   for (size_t rank = 10; rank <= 14; ++rank)
     tryStrided(rig, hasQueues && rank % 2 == 0, size_t{1} << (14 - rank), reversedAxes(rank, rank));
-  for (const size_t rank : {17, 33, MEGCORE_MAX_AXES})
+  for (const size_t rank : {17, 33, MEGCORE_MAX_TENSOR_RANK})
     tryStrided(rig, hasQueues, 4, reversedAxes(rank, 10));
   tryStrided(rig, hasQueues, 1, settings().quick ? reversedAxes(17, 15) : reversedAxes(20, 20));
 }

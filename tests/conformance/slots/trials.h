@@ -48,7 +48,7 @@ struct Axis {
 };
 
 inline size_t mostAxes(const Rig& rig) {
-  return rig.has(megcoreLimitAnyRank) ? MEGCORE_MAX_AXES : MEGCORE_BACKEND_MAX_AXES;
+  return rig.has(megcoreLimitAnyRank) ? MEGCORE_MAX_TENSOR_RANK : MEGCORE_BACKEND_MAX_AXES;
 }
 
 void tryStrided(Rig& rig, bool isQueued, size_t unit, const std::vector<Axis>& axes);
