@@ -6,7 +6,7 @@
 
 #define MEGCORE_SIM_POISON 0xdd /* the bytes of freed memory, in the first 4 MiB used */
 
-/* What the core has asked of one device since it was opened. */
+/* What megcore has asked of one device since it was opened. */
 typedef enum {
   megcoreSimCalls = 0,       /* all calls to the backend, except open */
   megcoreSimAllocations = 1, /* of device memory, refused ones too */
@@ -25,7 +25,7 @@ typedef enum {
   megcoreSimHostWaits = 14, /* for a queue or an event */
   megcoreSimCommits = 15,
   megcoreSimDecommits = 16,
-  /* What the core holds now. */
+  /* What megcore holds now. */
   megcoreSimDeviceBytes = 17,
   megcoreSimPinnedBytes = 18,
   megcoreSimQueues = 19,
@@ -39,7 +39,7 @@ typedef enum {
    * batch. */
   megcoreSimSubmissions = 24,
   megcoreSimGraphLaunches = 25,
-  megcoreSimGraphs = 26, /* that the core holds now */
+  megcoreSimGraphs = 26, /* that megcore holds now */
   megcoreSimCounterForce32Bit = 0x7fffffff
 } megcoreSimCounter_t;
 

@@ -11,7 +11,8 @@
  * - Arrays, structs and strings are copied before the call returns.
  * - The caller sets a struct's structSize to its sizeof. A zeroed field means the default.
  *
- * Names with "detail" in them are not for users. */
+ * A vendor's own queue is called a stream. "Atlas" is the platform of Huawei's Ascend chips. Names
+ * with "detail" in them are not for users. */
 #ifndef MEGCORE_H_
 #define MEGCORE_H_
 

@@ -16,7 +16,7 @@ typedef struct megcoreArena* megcoreArena_t;
 MEGCORE_API megcoreStatus_t megcoreCreateArena(megcoreArena_t* arena,
                                                megcoreComputingHandle_t computing, size_t capBytes);
 
-/* Work that is queued keeps its memory. May come after the handle's own end. */
+/* Work that is queued keeps its memory. An arena may be destroyed after its handle. */
 MEGCORE_API megcoreStatus_t megcoreDestroyArena(megcoreArena_t arena);
 
 /* The start of the arena, grown to sizeInBytes if need be; null for size 0. Growing moves it and

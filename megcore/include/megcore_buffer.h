@@ -35,7 +35,8 @@ MEGCORE_API megcoreStatus_t megcoreCreateBufferFromPool(megcoreBuffer_t* buffer,
  *
  * If this succeeds, `release` (may be null) is called once, after the last reference and use: by
  * the call that drops that reference if the work is over, else as a completion callback. It may
- * call megcore and must not throw. It is not called if exit has put that work out of reach. */
+ * call megcore and must not throw. It is not called if the process exits and megcore can no longer
+ * wait for that work. */
 MEGCORE_API megcoreStatus_t megcoreAdoptBuffer(megcoreBuffer_t* buffer,
                                                megcoreDeviceHandle_t device, void* address,
                                                size_t sizeInBytes, void (*release)(void* user),
@@ -48,9 +49,9 @@ MEGCORE_API megcoreStatus_t megcoreAdoptBuffer(megcoreBuffer_t* buffer,
 MEGCORE_API megcoreStatus_t megcoreCreateBufferView(megcoreBuffer_t* view, megcoreBuffer_t buffer,
                                                     size_t offset, size_t sizeInBytes);
 
-/* Drops this reference. Never waits, and takes effect later in a host function. The memory is freed
- * in the order of the handle that uses it last. If there is none, as when two are still reading, it
- * is freed as by megcoreFree. */
+/* Drops this reference. Never waits. Called from a host function, it takes effect later. The memory
+ * is freed in the order of the handle that uses it last. If no one handle is last, as when two are
+ * still reading, it is freed as by megcoreFree. */
 MEGCORE_API megcoreStatus_t megcoreDestroyBuffer(megcoreBuffer_t buffer);
 
 typedef struct {
@@ -67,8 +68,8 @@ MEGCORE_API megcoreStatus_t megcoreGetBufferInfo(megcoreBuffer_t buffer, megcore
  * waits, as in megcoreWaitEvent, for the work so far of each handle with a conflicting use.
  *
  * A declaration covers the handle's work from now until another handle declares a conflicting use;
- * repeating it meanwhile queues nothing. Reading what a failed handle was declared to write fails
- * this handle too, and no other conflict passes a failure on. An inline CPU handle stands for the
+ * repeating it meanwhile queues nothing. If this handle reads what a failed handle was declared to
+ * write, it fails too. No other conflict passes a failure on. An inline CPU handle stands for the
  * host: the call returns when the host may touch the memory.
  *
  * Some runtimes fail any stream that waits for a failed one. Past 64 different ranges of one buffer

@@ -3,9 +3,9 @@
  * Work on one handle runs in order and completes with no further call. Different handles are
  * ordered only by events and host waits.
  *
- * A failure of queued work sticks: the handle refuses copies, fills, kernels and parallel jobs, and
- * synchronizing with it or with its later events gives the error. It still takes host functions and
- * events, so that clean-up runs and nobody hangs. */
+ * Once queued work has failed, the handle stays failed: it refuses copies, fills, kernels and
+ * parallel jobs, and synchronizing with it or with its later events gives the error. It still takes
+ * host functions and events, so that clean-up runs and nobody hangs. */
 #ifndef MEGCORE_COMPUTING_H_
 #define MEGCORE_COMPUTING_H_
 
@@ -39,8 +39,8 @@ typedef struct {
   /* Above 0 is more urgent than other handles, and below 0 less. It is a hint: it is clamped to the
    * vendor's range, and ignored without megcoreFeaturePriorities. */
   int priority;
-  /* Either one puts the handle on the caller's own executor, and rules out the three fields above.
-   * See megcore_dispatch.h and megcore_native.h. */
+  /* Set one of these to run the handle on the caller's own dispatcher or stream. Then `isAsync`,
+   * `threads` and `priority` must be 0. See megcore_dispatch.h and megcore_native.h. */
   const megcoreDispatcher_t* dispatcher;
   const megcoreNativeQueue_t* native;
 } megcoreComputingOptions_t;
@@ -50,7 +50,7 @@ MEGCORE_API megcoreStatus_t megcoreCreateComputingHandleWithOptions(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device,
     const megcoreComputingOptions_t* options);
 
-/* Finishes the handle's work first, but not the tasks that a client has given to its own
+/* Finishes the handle's work first, but not the tasks that the caller has given to its own
  * dispatcher. Succeeds for a failed handle too, and logs a warning if no call has returned the
  * failure. */
 MEGCORE_API megcoreStatus_t megcoreDestroyComputingHandle(megcoreComputingHandle_t computing);
@@ -63,8 +63,8 @@ MEGCORE_API megcoreStatus_t megcoreGetComputingFlags(megcoreComputingHandle_t co
 
 typedef enum {
   megcoreComputingInline = 0,
-  megcoreComputingDispatcher = 1,   /* the client's own; see megcore_dispatch.h */
-  megcoreComputingHostQueue = 2,    /* a thread of the core's */
+  megcoreComputingDispatcher = 1,   /* the caller's own; see megcore_dispatch.h */
+  megcoreComputingHostQueue = 2,    /* a thread of megcore's */
   megcoreComputingBackendQueue = 3, /* a vendor's stream */
   megcoreComputingRecorder = 4,     /* see megcore_command_list.h */
   megcoreComputingForce32Bit = 0x7fffffff
@@ -80,9 +80,10 @@ typedef struct {
 MEGCORE_API megcoreStatus_t megcoreGetComputingInfo(megcoreComputingHandle_t computing,
                                                     megcoreComputingInfo_t* info);
 
-/* How long waits for this handle, and its own thread when it runs dry, spin before they sleep: 50
- * microseconds at first, or a millisecond where the vendor's own wait would spin, and one second at
- * most. With 0 they sleep at once. How a backend waits within a blocking copy is its own affair. */
+/* How long a thread spins before it sleeps, when it waits for this handle or is the handle's own
+ * idle thread. The default is 50 microseconds, or a millisecond where the vendor's own wait would
+ * spin. The most is one second, and 0 sleeps at once. This does not affect how a backend waits
+ * within a blocking copy. */
 MEGCORE_API megcoreStatus_t megcoreSetSpinTime(megcoreComputingHandle_t computing,
                                                int64_t nanoseconds);
 

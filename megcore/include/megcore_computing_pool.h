@@ -1,5 +1,5 @@
 /* Pools that lend a device's asynchronous computing handles, one borrower at a time. A lent handle
- * has no unfinished work and has not failed. It keeps its attachments from loan to loan. In a
+ * has no unfinished work and has not failed. It keeps its attachments for the next borrower. In a
  * forked child, an inherited pool gives megcoreErrorForked. */
 #ifndef MEGCORE_COMPUTING_POOL_H_
 #define MEGCORE_COMPUTING_POOL_H_
@@ -20,13 +20,13 @@ MEGCORE_API megcoreStatus_t megcoreCreateComputingPool(megcoreComputingPool_t* p
                                                        megcoreDeviceHandle_t device,
                                                        size_t capacity, unsigned threads);
 
-/* Finishes the work of the handles that have been given back. Those still lent work until they are.
- * Requests that are waiting fail. */
+/* Finishes the work of the handles that have been given back. A handle that is still lent keeps
+ * working until it is given back. Requests that are waiting fail. */
 MEGCORE_API megcoreStatus_t megcoreDestroyComputingPool(megcoreComputingPool_t pool);
 
 /* Waits for a handle for at most timeoutNs: 0 polls, and -1 has no limit. Returns megcoreNotReady
- * on expiry. Requests of both kinds are served oldest first. In a completion callback, one that
- * would have to wait is refused with megcoreErrorNotPermitted. */
+ * on expiry. These requests and those of the next call are served oldest first. In a completion
+ * callback, a request that would have to wait is refused with megcoreErrorNotPermitted. */
 MEGCORE_API megcoreStatus_t megcoreAcquireComputingHandle(megcoreComputingHandle_t* computing,
                                                           megcoreComputingPool_t pool,
                                                           int64_t timeoutNs);
@@ -42,7 +42,8 @@ MEGCORE_API megcoreStatus_t megcoreAcquireComputingHandleAsync(megcoreComputingP
                                                                void* user);
 
 /* Gives a lent handle back, in place of destroying it. Never waits, and is allowed in a host
- * function: the handle is lent again once its work has finished. Nobody is told of its failure. */
+ * function: the handle is lent again once its work has finished. If that work fails, nobody is
+ * told. */
 MEGCORE_API megcoreStatus_t megcoreReleaseComputingHandle(megcoreComputingHandle_t computing);
 
 #ifdef __cplusplus

@@ -3,8 +3,8 @@
  *
  * A call that involves pageable host memory runs after the handle's earlier work and is complete on
  * return. Host memory is pageable unless megcoreMallocHost gave it, or it was registered, for the
- * handle's device. A backend's queue also blocks the caller for what it cannot queue, such as a
- * misaligned copy. */
+ * handle's device. A handle on a stream also blocks the caller for what the stream cannot take,
+ * such as a misaligned copy. */
 #ifndef MEGCORE_COPY_H_
 #define MEGCORE_COPY_H_
 
@@ -16,16 +16,17 @@ extern "C" {
 
 /* The ranges must not overlap, unless they are the same. A device side may lie on another device,
  * whose own handles the caller must order. On the CPU, megcoreMemcpyDeviceToDevice takes any host
- * memory and does not block. Other devices refuse a kind that contradicts the addresses. All refuse
- * a range that runs past its allocation, except perhaps an inline handle below 2 KiB. */
+ * memory and does not block. Other devices refuse a kind that contradicts the addresses. A range
+ * that runs past its allocation is refused, but an inline handle may skip that check for copies of
+ * under 2 KiB. */
 MEGCORE_API megcoreStatus_t megcoreMemcpy(megcoreComputingHandle_t computing, void* dst,
                                           const void* src, size_t sizeInBytes,
                                           megcoreMemcpyKind_t kind);
 
 #define MEGCORE_MAX_UPLOAD_BYTES 1048576
 
-/* Takes a copy of the bytes that are at `src` now, which is host memory of any kind, and queues
- * their upload. The caller may change `src` at once, and does not wait for the handle's work unless
+/* Takes a copy of the bytes that are at `src` now, and queues their upload. `src` is host memory of
+ * any kind. The caller may change `src` at once, and does not wait for the handle's work unless
  * some 32 MiB of uploads are pending. A command list or a graph keeps the bytes, and writes them in
  * every run. `dst` is as for megcoreMemset.
  *

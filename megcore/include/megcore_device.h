@@ -10,12 +10,13 @@ extern "C" {
 
 /* Opens "backend[:ordinal][,option=value]...", such as "cpu", "atlas:1" or "sim:2,memory=64MiB".
  * Case and spaces do not matter. Null means $MEGCORE_DEVICE, else "cpu". Opening a device that is
- * already open joins it, and an option that differs from the one in force is an error, unless the
- * backend can change it for all of the device's handles, as sim can its seed. */
+ * already open joins it, and an option that differs from the one in force is an error. The
+ * exception is an option that the backend can change for all of the device's handles, such as sim's
+ * seed. */
 MEGCORE_API megcoreStatus_t megcoreOpenDevice(megcoreDeviceHandle_t* device, const char* spec);
 
-/* The same by platform. A negative deviceID means the thread's current device in the vendor's
- * runtime, else 0. Flags have no meaning, and are only stored. */
+/* Opens a device by its platform. A negative deviceID means the thread's current device in the
+ * vendor's runtime, or device 0 if it has none. Flags have no meaning, and are only stored. */
 MEGCORE_API megcoreStatus_t megcoreCreateDeviceHandle(megcoreDeviceHandle_t* device,
                                                       megcorePlatform_t platform,
                                                       int deviceID MEGCORE_DEFAULT(-1),
@@ -93,7 +94,7 @@ typedef enum {
 
 typedef enum {
   megcoreSupportAbsent = 0,   /* refused with megcoreErrorUnsupported; a hint is ignored */
-  megcoreSupportEmulated = 1, /* same results, from the core; may be slower, or block the caller */
+  megcoreSupportEmulated = 1, /* same results, from megcore; may be slower, or block the caller */
   megcoreSupportNative = 2,
   megcoreSupportForce32Bit = 0x7fffffff
 } megcoreSupport_t;

@@ -34,8 +34,8 @@ MEGCORE_API megcoreStatus_t megcoreDispatchParallel(megcoreComputingHandle_t com
                                                     megcoreParallelFunction_t function, void* user,
                                                     size_t count);
 
-/* A client's own executor. An error from a slot fails that call, or the next if the task has
- * already run. It does not stick. */
+/* The caller's own executor. An error from one of its functions fails the megcore call that made
+ * it, or the next call if the task has already run. It does not fail the handle. */
 typedef struct {
   size_t structSize;
   void* user;
@@ -53,13 +53,13 @@ typedef struct {
   size_t (*countThreads)(void* user);
 } megcoreDispatcher_t;
 
-/* CPU only. Every call that puts work on the handle first drains the dispatcher and is complete on
- * return, so a task must not make one. A host function or parallel job is refused if `synchronize`
- * returns without having run it, and running that task later does nothing.
+/* CPU only. Every call that puts work on the handle first waits for the dispatcher's tasks, and is
+ * complete on return. So a task must not make such a call. A host function or parallel job is
+ * refused if `synchronize` returns without having run it, and running that task later does nothing.
  *
- * Creating the handle calls no slot, and destroying it only `release`. megcoreFree does not know of
- * tasks that the client gives to the dispatcher itself. If creation fails, `release` is not called.
- */
+ * Creating the handle calls none of the dispatcher's functions, and destroying it calls only
+ * `release`. megcoreFree does not know of tasks that the caller gives to the dispatcher itself. If
+ * creation fails, `release` is not called. */
 MEGCORE_API megcoreStatus_t megcoreCreateComputingHandleWithDispatcher(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device, unsigned flags,
     const megcoreDispatcher_t* dispatcher);

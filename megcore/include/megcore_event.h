@@ -1,5 +1,5 @@
-/* Events: points in a computing handle's work. An event is born recorded and never changes, and it
- * outlives its handle. A null event is complete. */
+/* Events: points in a computing handle's work. Recording creates the event, which then never
+ * changes and may outlive its handle. A null event is complete. */
 #ifndef MEGCORE_EVENT_H_
 #define MEGCORE_EVENT_H_
 
@@ -18,9 +18,9 @@ MEGCORE_API megcoreStatus_t megcoreRecordEvent(megcoreComputingHandle_t computin
                                                megcoreEvent_t* event, unsigned flags);
 
 /* Orders the handle's later work after the event, which may be of any device. Blocks the caller on
- * an inline handle, and where a backend's queue cannot wait for it (the event is of another device
- * and the vendor has no such waits, or was recorded past the vendor's limit). If the event fails,
- * so does the handle, and the error comes from a later call. */
+ * an inline handle, and where the handle's stream cannot wait for it (the event is of another
+ * device and the vendor has no such waits, or was recorded past the vendor's limit). If the event
+ * fails, so does the handle, and the error comes from a later call. */
 MEGCORE_API megcoreStatus_t megcoreWaitEvent(megcoreComputingHandle_t computing,
                                              megcoreEvent_t event);
 
@@ -31,15 +31,15 @@ MEGCORE_API megcoreStatus_t megcoreSynchronizeEvent(megcoreEvent_t event, int64_
 /* A completion callback. `status` is what megcoreSynchronizeEvent would return, and an error's text
  * is in megcoreGetLastError.
  *
- * All of them run on one thread of the core's, and hold back no handle's work. One may make any
- * call, but while it waits the others do too, so it must not wait for one of them. It must not
- * throw, and its failed calls do not run the error handler. */
+ * All of them run on one thread of megcore's, and hold back no handle's work. A callback may make
+ * any call. No other callback runs meanwhile, so it must not wait for one. It must not throw, and
+ * its failed calls do not run the error handler. */
 typedef void (*megcoreEventCallback_t)(void* user, megcoreStatus_t status);
 
 /* Never waits. If this succeeds, `callback` runs exactly once, after the event has completed or
- * failed, even if it is destroyed first; otherwise never. Callbacks that are added in the order of
- * one handle's events run in that order. Nothing waits for callbacks at exit, and those that are
- * pending at a fork run only in the parent.
+ * failed, even if the event is destroyed first; otherwise never. Callbacks that are added in the
+ * order of one handle's events run in that order. Nothing waits for callbacks at exit, and those
+ * that are pending at a fork run only in the parent.
  *
  * The thread polls a vendor's stream, at intervals that grow from 10 microseconds to a millisecond.
  * If it still runs after megcore's exit handler, it gives an accelerator's pending callbacks

@@ -10,8 +10,8 @@ extern "C" {
 
 /* Uninitialised memory, straight from the backend, aligned to megcoreGetMemAlignment and usable by
  * every handle at once. Size 0 gives null. Addresses can be offset on every device, but only the
- * CPU's can be dereferenced. Before it fails for want of memory, takes it from pools and waits for
- * pending frees. */
+ * CPU's can be dereferenced. Before it runs out of memory, it takes unused memory back from the
+ * pools and waits for pending frees. */
 MEGCORE_API megcoreStatus_t megcoreMalloc(megcoreDeviceHandle_t device, void** address,
                                           size_t sizeInBytes);
 
@@ -20,9 +20,9 @@ MEGCORE_API megcoreStatus_t megcoreMalloc(megcoreDeviceHandle_t device, void** a
 MEGCORE_API megcoreStatus_t megcoreMallocHost(megcoreDeviceHandle_t device, void** address,
                                               size_t sizeInBytes);
 
-/* Frees either kind, a pool's allocation, or null. Never waits: the memory is released once the
- * work now queued on the device has finished. An address that is not the start of a live allocation
- * of this device is refused. */
+/* Frees memory from either call above or from a pool. Null is fine. Never waits: the memory is
+ * released once the work now queued on the device has finished. An address that is not the start of
+ * a live allocation of this device is refused. */
 MEGCORE_API megcoreStatus_t megcoreFree(megcoreDeviceHandle_t device, void* address);
 
 #ifdef __cplusplus

@@ -39,9 +39,9 @@ typedef struct {
 MEGCORE_API megcoreStatus_t megcoreLoadModule(megcoreModule_t* module, megcoreDeviceHandle_t device,
                                               const megcoreCode_t* code);
 
-/* Ends the module's handle and those of its functions, and never waits. The code is unloaded after
- * the launches that are queued, and after the lists and graphs that hold one. Null is fine.
- */
+/* Destroys the module's handle and those of its functions, and never waits. The code is unloaded
+ * after the launches that are queued, and after the lists and graphs that hold one. Null is
+ * fine. */
 MEGCORE_API megcoreStatus_t megcoreDestroyModule(megcoreModule_t module);
 
 /* The handle belongs to the module, and one name always gives the same one. The first look-up of a
@@ -53,9 +53,9 @@ MEGCORE_API megcoreStatus_t megcoreGetFunctionInfo(megcoreFunction_t function,
                                                    megcoreFunctionInfo_t* info);
 
 /* With megcoreAccessValue, bytes that are copied at the launch. Otherwise a range of memory, as in
- * megcoreRange_t, which the function receives as a pointer. Where memory is opaque it must be the
- * device's, and an OpenCL function has two parameters for it: a buffer, and a ulong offset in
- * bytes. */
+ * megcoreRange_t, which the function receives as a pointer. On a device whose allocations are
+ * handles and not addresses, the range must be device memory. An OpenCL function has two parameters
+ * for a range: a buffer, and a ulong offset in bytes. */
 typedef struct {
   const void* address;
   size_t sizeInBytes;

@@ -10,8 +10,8 @@ extern "C" {
 #endif
 
 /* Wraps a stream that the caller owns and keeps alive until the handle is destroyed. Work that the
- * caller submits to it directly stays in order with ours. A null context is the stream's own, or
- * the thread's current one. Handles that wrap one stream share its order and its failure. */
+ * caller submits to it directly stays in order with megcore's. A null context is the stream's own,
+ * or the thread's current one. Handles that wrap one stream share its order and its failure. */
 MEGCORE_API megcoreStatus_t megcoreCreateComputingHandleWithNativeQueue(
     megcoreComputingHandle_t* computing, megcoreDeviceHandle_t device, unsigned flags,
     const megcoreNativeQueue_t* native);
@@ -29,7 +29,7 @@ MEGCORE_API megcoreStatus_t megcoreGetNativeMemory(megcoreDeviceHandle_t device,
 typedef struct {
   const void* table; /* its layout is in the backend's header */
   void* device;      /* the backend's own objects, to pass to the table's functions */
-  void* queue;       /* null unless the computing handle is a backend's queue */
+  void* queue;       /* null unless the handle is a megcoreComputingBackendQueue */
 } megcoreExtension_t;
 
 /* A backend's table of extra functions, named "backend.table". Either handle may be null, and

@@ -1,4 +1,4 @@
-/* Adding backends. At first use the core also loads the files and folders listed in MEGCORE_PLUGINS
+/* Adding backends. At first use megcore also loads the files and folders listed in MEGCORE_PLUGINS
  * (separated by colons), then the plugins installed with it. A backend is never unloaded, and one
  * that is refused leaves the others usable. */
 #ifndef MEGCORE_PLUGIN_H_

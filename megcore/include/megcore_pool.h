@@ -21,18 +21,18 @@ MEGCORE_API megcoreStatus_t megcoreMallocAsync(megcoreComputingHandle_t computin
                                                size_t sizeInBytes);
 
 /* Frees any allocation of the handle's device, or null, after the handle's work so far. The handle
- * must be ordered after every use; where none is, use megcoreFree. Works on a failed handle and in
- * a host function. Waits for nothing but a client's dispatcher. The memory of an arena is not to be
- * freed.
+ * must be ordered after every use; if no handle is, use megcoreFree. Works on a failed handle and
+ * in a host function. Waits only on a handle with the caller's own dispatcher. The memory of an
+ * arena is not to be freed.
  *
- * A free records no event. So on a backend's queue, other handles may get the block only after work
- * that this handle was given later. */
+ * A free records no event. So if the handle is on a stream, other handles may have to wait for some
+ * of its later work too before they get the block. */
 MEGCORE_API megcoreStatus_t megcoreFreeAsync(megcoreComputingHandle_t computing, void* address);
 
-/* Bounds reservedBytes of the device: all its pools and megcoreMalloc, but not pinned memory. 0
- * lifts the limit. Memory above a new limit is trimmed; live allocations stay. Under a limit, pools
- * grow by no more than they must. What a pool took before the limit was set stays in its larger
- * pieces. The scratch memory of strided copies counts here, and in no pool. */
+/* Limits the device's reservedBytes, which covers all its pools and megcoreMalloc, but not pinned
+ * memory. 0 lifts the limit. Memory above a new limit is trimmed; live allocations stay. Under a
+ * limit, pools grow by no more than they must. What a pool took before the limit was set stays in
+ * its larger pieces. The scratch memory of strided copies counts here, and in no pool. */
 MEGCORE_API megcoreStatus_t megcoreSetMemoryLimit(megcoreDeviceHandle_t device, size_t bytes);
 
 /* Gives unused memory back to the backend until at most keepBytes are reserved, and likewise for
@@ -43,7 +43,7 @@ MEGCORE_API megcoreStatus_t megcoreTrimMemory(megcoreDeviceHandle_t device, size
 typedef struct {
   size_t structSize;
   size_t liveBytes;     /* as requested, and not yet freed */
-  size_t reservedBytes; /* held from the backend; addresses with no memory behind them are free */
+  size_t reservedBytes; /* held from the backend; addresses with no memory do not count */
   size_t peakLiveBytes;
   size_t peakReservedBytes;
   size_t limitBytes;       /* 0 for none */
@@ -76,10 +76,10 @@ MEGCORE_API megcoreStatus_t megcoreSetOutOfMemoryHook(megcoreDeviceHandle_t devi
 
 #define MEGCORE_MAX_HISTORY_ENTRIES 4194304
 
-/* Keeps the device's latest maxEntries allocations, frees, changes of its reserve and failures for
- * snapshots, in 32 bytes of host memory each. Pinned memory is left out. Each call that succeeds
- * drops the history so far, and 0 stops recording, so write the snapshot first. Like the limit, it
- * lasts while the device is open. */
+/* Keeps the device's latest maxEntries allocations, frees, changes of reservedBytes and failures,
+ * for snapshots. They take 32 bytes of host memory each. Pinned memory is left out. Each call that
+ * succeeds drops the history so far, and 0 stops recording, so write the snapshot first. Like the
+ * limit, it lasts while the device is open. */
 MEGCORE_API megcoreStatus_t megcoreRecordMemoryHistory(megcoreDeviceHandle_t device,
                                                        size_t maxEntries);
 
@@ -102,7 +102,7 @@ typedef enum {
   /* The history, oldest first. */
   megcoreSnapshotAllocation = 4,
   megcoreSnapshotFree = 5,
-  megcoreSnapshotGrowth = 6, /* of the reserve, as is the next */
+  megcoreSnapshotGrowth = 6, /* of reservedBytes, as is the next */
   megcoreSnapshotShrinkage = 7,
   megcoreSnapshotOutOfMemory = 8,
   megcoreSnapshotForce32Bit = 0x7fffffff
@@ -131,8 +131,9 @@ MEGCORE_API megcoreStatus_t megcoreCreatePool(megcorePool_t* pool, megcoreDevice
 /* A new handle to the pool behind megcoreMallocAsync. Destroying it releases only the handle. */
 MEGCORE_API megcoreStatus_t megcoreOpenDefaultPool(megcorePool_t* pool,
                                                    megcoreDeviceHandle_t device);
-/* Live allocations stay valid, and their memory is released once they are freed. So a pool that
- * sleeps with any is woken first, and is refused if it cannot be. Otherwise this never waits. */
+/* Live allocations stay valid, and their memory is released once they are freed. So a sleeping pool
+ * that has any is woken first, and the call is refused if that fails. Otherwise this never
+ * waits. */
 MEGCORE_API megcoreStatus_t megcoreDestroyPool(megcorePool_t pool);
 
 /* As megcoreMallocAsync. The pool is one of the handle's device. */

@@ -82,7 +82,7 @@ static inline megcoreStatus_t megcoreSimGetCounter(megcoreDeviceHandle_t device,
                              "megcoreSimGetCounter: `counter` is unknown, or `value` is null");
 }
 
-/* How often the core has broken the backend contract on any sim device of this process, closed ones
+/* How often megcore has broken the backend contract on any sim device of this process, closed ones
  * too. Each time is also logged as an error. Anything but 0 is a bug in megcore. */
 static inline megcoreStatus_t megcoreSimGetViolationCount(uint64_t* count) {
   if (!count) {

@@ -9,8 +9,9 @@
 extern "C" {
 #endif
 
-/* As megcoreMalloc, which null options amount to; megcoreFree releases it. An option that the
- * device lacks is refused by name. One that holds for all of its memory is accepted.
+/* As megcoreMalloc, with options that may be null. megcoreFree releases the memory. An option that
+ * the device lacks is refused by name. An option that all of the device's memory meets anyway is
+ * accepted.
  *
  * The CPU's page sizes are the system's and 2 MiB, whatever MEGCORE_HUGE_PAGES says. CUDA has only
  * its driver's granularity, and refuses megcoreMemoryCached. Atlas has 2 MiB, 4 KiB (not for
@@ -20,7 +21,7 @@ MEGCORE_API megcoreStatus_t megcoreMallocWithOptions(megcoreDeviceHandle_t devic
                                                      const megcoreMemoryOptions_t* options);
 
 /* A hint about a range of managed memory of the handle's device. It never changes a result, and a
- * device may ignore it or apply it to whole pages.  */
+ * device may ignore it or apply it to whole pages. */
 MEGCORE_API megcoreStatus_t megcoreAdviseMemory(megcoreComputingHandle_t computing,
                                                 const void* address, size_t sizeInBytes,
                                                 megcoreAdvice_t advice);

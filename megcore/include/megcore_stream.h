@@ -16,19 +16,19 @@ MEGCORE_API megcoreStatus_t megcoreWriteValue(megcoreComputingHandle_t computing
                                               uint64_t value);
 
 /* Holds back the handle's later work until the word meets the condition, which must then stay true
- * until the wait has passed. Blocks the caller only on an inline or dispatcher handle; a backend's
- * queue that cannot take the wait refuses it with megcoreErrorUnsupported.
+ * until the wait has passed. Blocks the caller only on an inline or dispatcher handle; a stream
+ * that cannot take the wait refuses it with megcoreErrorUnsupported.
  *
  * This is the one way to write a deadlock. If nobody writes the word, then synchronizing with the
  * handle or destroying it never returns, and nor does any other call that blocks for its work.
  * Where an event will do, use that.
  *
- * The wait is released if its own handle fails. A backend's queue is released by overwriting the
- * word, whose content is then unspecified; other handles with a wait queued for it fail too.
+ * The wait is released if its own handle fails. megcore releases a stream by overwriting the word,
+ * whose content is then unspecified; other handles with a wait queued for it fail too.
  *
  * A wait on the host wakes at once for megcoreWriteValue, and sees any other store, such as an
- * atomic one to a pinned word, within a millisecond. On a backend's queue a wait takes up to two of
- * the device's events or host functions, and gives megcoreErrorResourceLimit if there are none. On
+ * atomic one to a pinned word, within a millisecond. On a stream a wait takes up to two of the
+ * device's events or host functions, and gives megcoreErrorResourceLimit if there are none. On
  * Atlas, a synchronize that is under way when another thread queues the wait may wait for the word
  * too. */
 MEGCORE_API megcoreStatus_t megcoreWaitValue(megcoreComputingHandle_t computing, const void* word,

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* Of the arrays below. With `axes`, the limit is MEGCORE_MAX_TENSOR_RANK. */
+/* The length of the arrays below. With `axes`, the limit is MEGCORE_MAX_TENSOR_RANK. */
 #define MEGCORE_MAX_COPY_RANK 8
 
 /* For each index i within `shape`, elementSize bytes go from src + i[0] * srcStrides[0] + ... to
@@ -35,7 +35,7 @@ typedef struct {
  * belongs to two elements or to the source too; interleaved sides are fine, and so is a copy of a
  * layout onto itself, which does nothing.
  *
- * A search for overlap that takes over 2^20 steps ends with a refusal. Gaps of under 4 KiB in a
+ * A copy is also refused if ruling out overlap takes over 2^20 steps. Gaps of under 4 KiB in a
  * device's source may be read. A copy on the host takes up to 72 KiB of each thread's stack, and a
  * transpose that is relayed through the host up to 256 MiB of pageable memory. */
 MEGCORE_API megcoreStatus_t megcoreCopyStrided(megcoreComputingHandle_t computing,
@@ -63,7 +63,7 @@ typedef struct {
   int blocks;          /* even on an asynchronous handle, the caller waits for the copy */
   size_t sizeInBytes;  /* written to the destination */
   size_t runBytes;     /* of each piece that is contiguous on both sides */
-  size_t rank;         /* of those pieces, after merging dimensions */
+  size_t rank;         /* of those pieces, after merging axes */
   size_t backendCalls; /* an estimate */
 } megcoreCopyPlanInfo_t;
 
@@ -75,7 +75,7 @@ MEGCORE_API megcoreStatus_t megcorePlanCopy(megcoreDeviceHandle_t device,
                                             megcoreCopyPlan_t* plan, megcoreCopyPlanInfo_t* info);
 
 /* megcoreCopyStrided with the plan's layout and kind, on any handle. The addresses are checked, and
- * the path follows them: pageable or misaligned memory may take another than `info` gave. */
+ * the path follows them: pageable or misaligned memory may take another path than `info` gave. */
 MEGCORE_API megcoreStatus_t megcoreCopyPlanned(megcoreComputingHandle_t computing,
                                                megcoreCopyPlan_t plan, void* dst, const void* src);
 

@@ -15,8 +15,8 @@ extern "C" {
 
 typedef struct megcorePhysicalMemory* megcorePhysicalMemory_t;
 
-/* The unit of physical memory with these options (may be null): of its size, and of its offset in a
- * reservation. That of null options is also the unit of reservations. */
+/* Physical memory with these options (may be null) has a size, and an offset in its reservation,
+ * that are multiples of this. The granularity for null options is also that of reservations. */
 MEGCORE_API megcoreStatus_t megcoreGetMemoryGranularity(megcoreDeviceHandle_t device,
                                                         const megcoreMemoryOptions_t* options,
                                                         size_t* granularity);
