@@ -6,6 +6,7 @@
 #include "hal/host/text.h"
 #include "megcore/api/call.h"
 #include "megcore/diagnostics/check/check.h"
+#include "megcore/diagnostics/check/freed_addresses.h"
 #include "megcore/diagnostics/check/report.h"
 #include "megcore/diagnostics/hooks.h"
 #include "megcore/diagnostics/trace/trace.h"

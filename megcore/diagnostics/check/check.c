@@ -1,8 +1,11 @@
 #include "megcore/diagnostics/check/check.h"
 
 #include "megcore/diagnostics/check/contents.h"
+#include "megcore/diagnostics/check/freed_addresses.h"
 #include "megcore/diagnostics/check/producers.h"
+#include "megcore/diagnostics/check/refusals.h"
 #include "megcore/diagnostics/check/report.h"
+#include "megcore/diagnostics/check/values.h"
 #include "megcore/diagnostics/check/wording.h"
 #include "megcore/diagnostics/records/order.h"
 #include "megcore/memory/allocation.h"
@@ -244,19 +247,6 @@ static void accept(trial* self, const mc_command* command) {
   if (command->operation == &mc_host_function_operation) mc_shadow_forget(&foreign, timeline);
 }
 
-/* Without the lock. True, and the block is forgotten, if its addresses now belong to another. */
-static bool is_outdated(const mc_finding* finding, mc_device* device, const void* address) {
-  if (finding->hazard != MC_HAZARD_FREED || finding->block.state != MC_LEDGER_RELEASED ||
-      !mc_address_is_in_use(device, address)) {
-    return false;
-  }
-  mc_lock(&mc_observers_lock);
-  mc_ledger_block* block = mc_ledger_find((uintptr_t)address);
-  if (block != NULL && block->state == MC_LEDGER_RELEASED) mc_ledger_remove(block);
-  mc_unlock(&mc_observers_lock);
-  return true;
-}
-
 static megcoreStatus_t check(mc_timeline* timeline, mc_shadow* of_graph,
                              const mc_command* command) {
   mc_finding finding;
@@ -272,7 +262,7 @@ static megcoreStatus_t check(mc_timeline* timeline, mc_shadow* of_graph,
     self.finding = &finding;
     if (visit_accesses(&self, command, judge)) break;
     mc_unlock(&mc_observers_lock);
-    if (is_outdated(&finding, timeline->device, (const void*)finding.from)) continue;
+    if (mc_finding_is_outdated(&finding, timeline->device, (const void*)finding.from)) continue;
     const megcoreStatus_t status = mc_report_hazard(&finding);
     if (status != megcoreSuccess) return status;
     mc_lock(&mc_observers_lock);
@@ -364,7 +354,7 @@ megcoreStatus_t mc_check_commands(mc_timeline* timeline, const mc_command* comma
   strand->clock = clock;
   mc_intervals_clear(&self.written);
   mc_unlock(&mc_observers_lock);
-  if (i == count || is_outdated(&finding, timeline->device, (const void*)finding.from))
+  if (i == count || mc_finding_is_outdated(&finding, timeline->device, (const void*)finding.from))
     return megcoreSuccess;
   const megcoreStatus_t status = mc_report_hazard(&finding);
   return status == megcoreSuccess
@@ -380,32 +370,6 @@ void mc_check_wait(mc_timeline* waiter, mc_timeline* source, const mc_event* eve
   if (event == NULL) mc_order_wait_for_strand(strand, &source->observed->strand);
   if (event != NULL && event->observed != NULL) mc_order_wait(strand, &event->observed->point);
   mc_unlock(&mc_observers_lock);
-}
-
-/* An address that the core refuses stays refused, with a better report. */
-static megcoreStatus_t explain_refusal(mc_finding* finding, mc_device* device,
-                                       const void* address) {
-  if (is_outdated(finding, device, address)) return megcoreErrorInvalidArgument;
-  finding->is_refused = true;
-  return mc_report_hazard(finding);
-}
-
-megcoreStatus_t mc_check_explain_place(mc_device* device, const void* address, size_t size,
-                                       const char* argument) {
-  const uintptr_t from = (uintptr_t)address;
-  mc_finding finding;
-  mc_lock(&mc_observers_lock);
-  const mc_ledger_block* block = mc_ledger_find(from);
-  mc_hazard hazard = MC_HAZARD_MISPLACED;
-  if (block != NULL && size > block->to - from) hazard = MC_HAZARD_BOUNDS;
-  if (block != NULL && block->state != MC_LEDGER_LIVE) hazard = MC_HAZARD_FREED;
-  mc_finding_start(&finding, hazard, NULL, block);
-  mc_unlock(&mc_observers_lock);
-  finding.action = "is given";
-  finding.argument = argument;
-  finding.from = from;
-  finding.to = from + size;
-  return explain_refusal(&finding, device, address);
 }
 
 static megcoreStatus_t judge_free(mc_timeline* timeline, const void* address) {
@@ -433,14 +397,6 @@ megcoreStatus_t mc_check_free(mc_device* device, mc_timeline* timeline, void* ad
   const bool is_queued = timeline != NULL && mc_thread.in_host_function == 0;
   megcoreStatus_t status = is_queued ? judge_free(timeline, address) : megcoreSuccess;
   if (status == megcoreSuccess) status = mc_memory_free(device, timeline, address, NULL);
-  if (status != megcoreErrorInvalidArgument) return status;
-  mc_finding finding;
-  mc_lock(&mc_observers_lock);
-  const mc_ledger_block* block = mc_ledger_find((uintptr_t)address);
-  const bool is_double =
-      block != NULL && block->state != MC_LEDGER_LIVE && block->from == (uintptr_t)address;
-  mc_finding_start(&finding, is_double ? MC_HAZARD_DOUBLE_FREE : MC_HAZARD_BAD_FREE, timeline,
-                   block);
-  mc_unlock(&mc_observers_lock);
-  return explain_refusal(&finding, device, address);
+  return status == megcoreErrorInvalidArgument ? mc_check_explain_free(device, timeline, address)
+                                               : status;
 }

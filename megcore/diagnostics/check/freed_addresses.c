@@ -1,10 +1,10 @@
-/* Keeping freed addresses from coming round again, and telling when they have. */
+#include "megcore/diagnostics/check/freed_addresses.h"
+
 #include <string.h>
 #include <sys/mman.h>
 
 #include "hal/host/pages.h"
 #include "hal/host/protection.h"
-#include "megcore/diagnostics/check/check.h"
 #include "megcore/memory/pool/quarantine.h"
 
 bool mc_check_hold_back(const mc_region* region, size_t size) {
@@ -66,10 +66,22 @@ void mc_check_stop_holding(void) {
   }
 }
 
-bool mc_address_is_in_use(mc_device* device, const void* address) {
+static bool is_in_use(mc_device* device, const void* address) {
   if (mc_regions_find(address) != NULL || mc_probe_byte(address) != MC_PROTECTION_NONE) return true;
   int on_device = 0;
   return device->slots.identify != NULL &&
          (device->slots.identify(device->native, address, &on_device) != megcoreSuccess ||
           on_device);
+}
+
+bool mc_finding_is_outdated(const mc_finding* finding, mc_device* device, const void* address) {
+  if (finding->hazard != MC_HAZARD_FREED || finding->block.state != MC_LEDGER_RELEASED ||
+      !is_in_use(device, address)) {
+    return false;
+  }
+  mc_lock(&mc_observers_lock);
+  mc_ledger_block* block = mc_ledger_find((uintptr_t)address);
+  if (block != NULL && block->state == MC_LEDGER_RELEASED) mc_ledger_remove(block);
+  mc_unlock(&mc_observers_lock);
+  return true;
 }

@@ -1,5 +1,5 @@
-/* The order that writing a value and waiting for it gives. */
-#include "megcore/diagnostics/check/check.h"
+#include "megcore/diagnostics/check/values.h"
+
 #include "megcore/diagnostics/records/order.h"
 #include "megcore/queue/guard.h"
 
