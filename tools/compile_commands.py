@@ -38,6 +38,9 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=ROOT / "compile_commands.json")
     options = parser.parse_args()
 
+    # A header that is included under another name exists only once Bazel has linked to it.
+    renamed = bazel("query", 'attr(include_prefix, ".", //...)').split()
+    bazel("build", "--output_groups=compilation_prerequisites_INTERNAL_", *renamed)
     graph = json.loads(bazel("aquery", "--output=jsonproto", 'mnemonic("CppCompile", //...)'))
     output_base = bazel("info", "output_base").strip()
     commands = {}  # One command a file, however many targets build it.
