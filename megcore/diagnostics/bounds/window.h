@@ -12,7 +12,12 @@
 #include "megcore/queue/kernels/arguments.h"
 
 /* Other handles may be working on bytes that are copied here and never used. */
-#define MC_UNOBSERVED __attribute__((no_sanitize("thread")))
+#if __has_attribute(disable_sanitizer_instrumentation)
+/* Without the second, clang would still watch atomics. */
+#define MC_UNOBSERVED __attribute__((no_sanitize_thread, disable_sanitizer_instrumentation))
+#else
+#define MC_UNOBSERVED __attribute__((no_sanitize_thread))
+#endif
 
 enum { MC_WIDEST_ACCESS = 64 };
 

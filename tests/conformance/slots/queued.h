@@ -72,10 +72,11 @@ class Marker {
   std::shared_ptr<Area> sources_[2];  // on the device and pinned, with each value in turn
 };
 
-// A look at pinned memory that queued work is about to write.
+// A look at pinned memory that queued work is about to write. It is volatile and not atomic,
+// because clang's ThreadSanitizer watches atomics even here.
 template <typename Word>
 __attribute__((no_sanitize("thread"))) Word peek(const Word* word) {
-  return __atomic_load_n(word, __ATOMIC_RELAXED);
+  return *static_cast<const volatile Word*>(word);
 }
 
 #define NEEDS_MARKERS \
