@@ -8,6 +8,7 @@
   tool_cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/megcore
   linter_prefix=$tool_cache/linters
   frameworks_prefix=$tool_cache/frameworks
+  qemu_prefix=$tool_cache/qemu
   aarch64_prefix=$tool_cache/aarch64
 }
 PATH=$PATH:$linter_prefix/bin

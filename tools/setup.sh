@@ -33,13 +33,15 @@ ci_packages=(
   mpich
   shellcheck
 )
-cross_packages=(g++-aarch64-linux-gnu qemu-user)
+cross_packages=(g++-aarch64-linux-gnu)
 # GoogleTest, glog and what glog loads.
 aarch64_packages=(libgtest-dev libgoogle-glog-dev libgoogle-glog0v6 libgflags2.2 libunwind8 liblzma5)
 # Debian 12 has no buildifier or ruff, so these come from conda-forge.
 linters=(buildifier=8.5 mypy=2.3 ruff=0.16)
 # What the adapters are tested against, also from conda-forge.
 frameworks=(pytorch-cpu=2.14 numpy=2 pip pytest pytest-xdist)
+# Debian 12's qemu spends a second and 150 MiB on each pool's reservation of addresses.
+emulator=(qemu-execve-aarch64=10)
 
 usage() {
   cat <<'END'
@@ -87,14 +89,16 @@ install_linters() {
   micromamba create -q -y -p "$linter_prefix" --override-channels -c conda-forge "${linters[@]}"
 }
 
-install_frameworks() {
-  local stamp=$frameworks_prefix/packages
-  [[ $(cat "$stamp" 2>/dev/null) != "${frameworks[*]}" ]] || return 0
-  have micromamba || die "install micromamba to fetch ${frameworks[*]} from conda-forge"
-  echo "Installing ${frameworks[*]} in $frameworks_prefix"
-  rm -rf "$frameworks_prefix"
-  micromamba create -q -y -p "$frameworks_prefix" --override-channels -c conda-forge "${frameworks[@]}"
-  echo "${frameworks[*]}" >"$stamp"
+# install_environment PREFIX PACKAGE...
+install_environment() {
+  local prefix=$1 stamp=$1/packages
+  shift
+  [[ $(cat "$stamp" 2>/dev/null) != "$*" ]] || return 0
+  have micromamba || die "install micromamba to fetch $* from conda-forge"
+  echo "Installing $* in $prefix"
+  rm -rf "$prefix"
+  micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
+  echo "$*" >"$stamp"
 }
 
 # Unpacks arm64 packages through a private apt state, so the system gains no second architecture.
@@ -133,6 +137,7 @@ have apt-get || die "this system has no apt-get; install its equivalents of: ${p
 install_packages "${packages[@]}"
 if $ci; then
   install_linters
-  install_frameworks
+  install_environment "$frameworks_prefix" "${frameworks[@]}"
+  install_environment "$qemu_prefix" "${emulator[@]}"
   unpack_aarch64_libraries
 fi

@@ -166,8 +166,8 @@ _EVERYWHERE = {
     "queues_alone": "pinned=off,fill=off,queued_fill=off,host_functions=off,timing=off,peers=off,values=off,reduce=off,cache_hints=off,priorities=off",
 }
 
-# Of those, qemu is spared these: each pool's reservation costs it a second and 150 MiB for good.
-_WITH_PAGES = [
+# Of those, qemu is spared these, to save time.
+_NOT_EMULATED = [
     "plain",
     "queues_alone",
 ]
@@ -206,7 +206,7 @@ _NATIVE_ONLY = {
         "--seed=%d" % (100 * seed),
     ],
     spec = "sim,seed=%d,%s" % (seed, options),
-    tags = ["native-only"] if name in _NATIVE_ONLY else ["no-qemu"] if name in _WITH_PAGES else [],
+    tags = ["native-only"] if name in _NATIVE_ONLY else ["no-qemu"] if name in _NOT_EMULATED else [],
 ) for seed, (name, options) in enumerate(
     _EVERYWHERE.items() + _NATIVE_ONLY.items(),
     1,

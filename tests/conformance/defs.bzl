@@ -22,6 +22,7 @@ def conformance_test(name, spec, env = {}, data = [], args = [], tags = []):
         data = data,
         env = env,
         own_main = True,
-        tags = tags,
+        # Counting a full run twice keeps too many of them from sharing the machine's memory.
+        tags = tags + ([] if "--quick" in args else ["cpu:2"]),
         deps = [Label("//tests/conformance:suite")],
     )

@@ -18,8 +18,6 @@ mc_c_test(
         "sim,opaque,blocking_free",
         "sim,pages=off,queues=off",
     ],
-    # Each pool's reservation costs qemu a second and 150 MiB for good.
-    tags = ["no-qemu"],
     deps = [":scene"],
 )
 

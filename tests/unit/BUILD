@@ -330,8 +330,6 @@ mc_c_test(
         "composing_test.c",
         "sim_check.h",
     ],
-    # qemu never frees its records of a pool's addresses, and this makes hundreds of pools.
-    tags = ["no-qemu"],
     deps = [
         "//hal/host:alloc",
         "//megcore",
