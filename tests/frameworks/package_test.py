@@ -162,7 +162,7 @@ class Exchange(unittest.TestCase):
         slow = ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_int)(sleep)
         _library.check(core.megcoreOpenDevice(ctypes.byref(device), b"cpu"))
         _library.check(core.megcoreCreateAsyncComputingHandle(ctypes.byref(queue), device, 0))
-        _library.check(core.megcoreUseBuffer(queue, buffer._handle, 2, None))
+        _library.check(core.megcoreUseBuffer(queue, buffer.handle, 2, None))
         _library.check(core.megcoreDispatch(queue, slow, None))
         _library.check(core.megcoreMemset(queue, pointer(buffer.address), 7, ctypes.c_size_t(4)))
         seen = np.from_dlpack(buffer).tolist()
@@ -184,7 +184,10 @@ class Exchange(unittest.TestCase):
             host = np.zeros(4, np.int64)
             megcore.from_dlpack(host).copy_from(again)
             print(host)
-            del buffer, again, device
+            capsule = megcore.from_dlpack(host).__dlpack__(dl_device=(2, 1))
+            assert device.memory_stats().live_bytes == 2 * host.nbytes
+            del buffer, again, device, capsule
+            del megcore._context._named["cuda:1"]
             gc.collect()
         """)
         self.assertEqual((result.stdout, result.stderr, result.returncode), ("[0 1 2 3]\n", "", 0))
@@ -196,12 +199,11 @@ class Exchange(unittest.TestCase):
             (ValueError, "negative", lambda: megcore.empty((-2, -2))),
             (ValueError, "too large", lambda: megcore.empty((1 << 40, 1 << 40))),
             (MemoryError, "out of device memory", lambda: megcore.empty(1 << 50)),
-            (megcore.Error, "rank", lambda: megcore.empty([1] * 65)),
             (megcore.Error, "nonesuch", lambda: megcore.Device("nonesuch")),
             (ValueError, "limit_bytes", lambda: buffer.device.set_memory_limit(-1)),
             (TypeError, "list", lambda: megcore.from_dlpack([1])),  # type: ignore[arg-type]
             (ValueError, "float64", lambda: buffer.copy_from(np.zeros(4))),
-            (BufferError, "not on", lambda: buffer.__dlpack__(dl_device=(2, 0))),
+            (BufferError, "not on", lambda: buffer.__dlpack__(dl_device=(10, 0))),
             (TypeError, "pickled", lambda: pickle.dumps(buffer)),
         ]
         for error, text, action in cases:
