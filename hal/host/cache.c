@@ -71,7 +71,7 @@ static void write_back(const char* line, const char* end, bool drop) {
 
 /* Loads, because a processor drops most of a long run of prefetch instructions. The bytes are not
  * used, so a concurrent write is no race. */
-__attribute__((no_sanitize("thread"))) void mc_host_sweep(const void* address, size_t size) {
+__attribute__((no_sanitize_thread)) void mc_host_sweep(const void* address, size_t size) {
   const volatile char* bytes = address;
   for (size_t at = 0, step = line_size(); at < size; at += step) (void)bytes[at];
   (void)bytes[size - 1];

@@ -9,6 +9,19 @@
 
 #include "hal/host/descriptor.h"
 
+#if !__GLIBC_PREREQ(2, 27)
+#include <linux/memfd.h>
+#include <sys/syscall.h>
+
+#define memfd_create(name, flags) ((int)syscall(SYS_memfd_create, name, flags))
+#endif
+
+/* The kernel's numbers, whose own header clashes with the C library's. */
+#ifndef F_ADD_SEALS
+enum { F_ADD_SEALS = 1033, F_GET_SEALS = 1034 };
+enum { F_SEAL_SEAL = 1, F_SEAL_SHRINK = 2, F_SEAL_GROW = 4 };
+#endif
+
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
 int mc_memory_file_create(size_t size) {

@@ -8,6 +8,16 @@
 
 #include "hal/host/sysfile.h"
 
+#if !__GLIBC_PREREQ(2, 27)
+#include <sys/syscall.h>
+
+#define MLOCK_ONFAULT 1U
+
+static int mlock2(const void* address, size_t size, unsigned flags) {
+  return flags == 0 ? mlock(address, size) : (int)syscall(SYS_mlock2, address, size, flags);
+}
+#endif
+
 enum { USABLE = PROT_READ | PROT_WRITE, SPARSE = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
 typedef enum { NOT_LOCKED, LOCKED_ON_FAULT, LOCKED } locking;

@@ -8,6 +8,11 @@
 #include "hal/host/float_mode.h"
 #include "hal/host/pages.h"
 
+/* Before this, a program could not change the defaults. */
+#if !__GLIBC_PREREQ(2, 18)
+#define pthread_getattr_default_np pthread_attr_init
+#endif
+
 enum {
   SMALLEST_STACK = 256 << 10,
   USUAL_STACK = 8 << 20,

@@ -5,7 +5,7 @@
 #include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "hal/host/descriptor.h"
@@ -40,7 +40,8 @@ static megcoreStatus_t fail_stale(const mc_token* token) {
 }
 
 megcoreStatus_t mc_nonce_draw(mc_nonce* nonce) {
-  while (getrandom(nonce, sizeof *nonce, 0) != sizeof *nonce) {
+  /* glibc has had a function for it only since 2.25. */
+  while (syscall(SYS_getrandom, nonce, sizeof *nonce, 0) != sizeof *nonce) {
     if (errno != EINTR) return fail_system("getrandom");
   }
   return megcoreSuccess;
