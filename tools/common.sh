@@ -9,6 +9,7 @@
   linter_prefix=$tool_cache/linters
   frameworks_prefix=$tool_cache/frameworks
   qemu_prefix=$tool_cache/qemu
+  vulkan_prefix=$tool_cache/vulkan
   aarch64_prefix=$tool_cache/aarch64
 }
 PATH=$PATH:$linter_prefix/bin
