@@ -4,8 +4,11 @@
 # shellcheck disable=SC2034 # The scripts that source this file use these.
 {
   root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
-  # What `tools/setup.sh --ci` fetches without installing it system-wide.
+  # What tools/setup.sh fetches without installing it system-wide.
   tool_cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/megcore
+  build_prefix=$tool_cache/build
+  opencl_prefix=$tool_cache/opencl
+  oldest_prefix=$tool_cache/oldest
   linter_prefix=$tool_cache/linters
   frameworks_prefix=$tool_cache/frameworks
   qemu_prefix=$tool_cache/qemu

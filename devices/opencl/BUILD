@@ -1,39 +1,38 @@
 load("//tools/bazel:defs.bzl", "mc_plugin")
-load(":embed.bzl", "embedded_source")
 
-[embedded_source(
-    name = shape + "_source",
-    # do not sort
-    srcs = [
-        "kernels/prelude.cl",
-        "//hal/layout:job.h",
-        "//hal/layout:threads.h",
-        "kernels/%s.cl" % shape,
-    ],
-) for shape in [
+# The CMake build reads these three lists too.
+PRELUDE = [
+    "kernels/prelude.cl",
+    "//hal/layout:job.h",
+    "//hal/layout:threads.h",
+]
+
+WITH_PRELUDE = [
     "parallel",
     "serial",
-]]
+]
 
-[embedded_source(
-    name = work + "_source",
-    srcs = ["kernels/%s.cl" % work],
-) for work in [
+WITHOUT_PRELUDE = [
     "fill",
     "reduce",
-]]
+]
+
+KERNELS = WITH_PRELUDE + WITHOUT_PRELUDE
+
+[genrule(
+    name = name + "_source",
+    srcs = (PRELUDE if name in WITH_PRELUDE else []) + ["kernels/%s.cl" % name],
+    outs = [name + "_source.c"],
+    cmd = "$(location embed.sh) %s_source $@ $(SRCS)" % name,
+    tools = ["embed.sh"],
+) for name in KERNELS]
 
 mc_plugin(
     name = "libmegcore_opencl.so",
     srcs = glob([
         "*.c",
         "*.h",
-    ]) + [
-        ":fill_source",
-        ":parallel_source",
-        ":reduce_source",
-        ":serial_source",
-    ],
+    ]) + [":%s_source" % name for name in KERNELS],
     tags = ["no-qemu"],
     visibility = ["//visibility:public"],
     deps = [

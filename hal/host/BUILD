@@ -1,4 +1,5 @@
 load("//tools/bazel:defs.bzl", "mc_c_library")
+load("//tools/install:recipe.bzl", "VECTORIZED_OPTIONS")
 
 package(default_visibility = [
     "//devices/atlas:__subpackages__",
@@ -233,8 +234,7 @@ mc_c_library(
     name = "reduce",
     srcs = ["reduce.c"],
     hdrs = ["reduce.h"],
-    # At -O2, GCC leaves loops of unknown length scalar.
-    copts = ["-ftree-vectorize"],
+    copts = VECTORIZED_OPTIONS,
     deps = [
         ":float_mode",
         ":short_floats",

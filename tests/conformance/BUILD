@@ -18,20 +18,22 @@ mc_cc_test_library(
     ],
 )
 
+# Each rests on those before it. The CMake build reads this list too.
+SLOT_TESTS = [
+    "slots/device_test.cc",
+    "slots/copy_test.cc",
+    "slots/queue_test.cc",
+    "slots/event_test.cc",
+    "slots/data_test.cc",
+    "slots/value_wait_test.cc",
+    "slots/memory_test.cc",
+    "slots/threads_test.cc",
+    "slots/graph_test.cc",
+]
+
 mc_cc_test_library(
     name = "slot_tests",
-    srcs = [
-        # do not sort: each rests on those before it
-        "slots/device_test.cc",
-        "slots/copy_test.cc",
-        "slots/queue_test.cc",
-        "slots/event_test.cc",
-        "slots/data_test.cc",
-        "slots/value_wait_test.cc",
-        "slots/memory_test.cc",
-        "slots/threads_test.cc",
-        "slots/graph_test.cc",
-    ],
+    srcs = SLOT_TESTS,
     deps = [":rig"],
 )
 

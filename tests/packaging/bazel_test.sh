@@ -3,15 +3,9 @@
 # shellcheck source=tests/packaging/common.sh
 source tests/packaging/common.sh
 
-# The repository is a snapshot of the working tree, so that uncommitted changes are tested too.
-checkout=$(dirname "$(realpath "$runfiles/MODULE.bazel")")
 export HOME=$PWD
-mkdir repository user
-tar -C "$checkout" --exclude=./.git --exclude='./bazel-*' --exclude='./.*_cache' -c . |
-  tar -C repository --no-same-owner -x
-git -C repository init --quiet
-git -C repository add --all
-git -C repository -c user.name=test -c user.email=test@example.invalid commit --quiet -m Snapshot
+commit_snapshot "$(dirname "$(realpath "$runfiles/MODULE.bazel")")" repository
+mkdir user
 source="remote = \"file://$PWD/repository\", commit = \"$(git -C repository rev-parse HEAD)\""
 
 cd user

@@ -36,6 +36,15 @@ install_megcore() {
   export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 }
 
+# commit_snapshot CHECKOUT FOLDER: a repository of the working tree, uncommitted changes included.
+commit_snapshot() {
+  mkdir "$2"
+  tar -C "$1" --exclude=./{.git,build,'bazel-*','.*_cache'} -c . | tar -C "$2" --no-same-owner -x
+  git -C "$2" init --quiet
+  git -C "$2" add --all
+  git -C "$2" -c user.name=test -c user.email=test@example.invalid commit --quiet -m Snapshot
+}
+
 # Lists the shared libraries that a file loads, apart from the parts of glibc.
 needed_beyond_libc() {
   readelf --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' |

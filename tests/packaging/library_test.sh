@@ -24,7 +24,11 @@ nm --extern-only --defined-only "$prefix/lib/libmegcore.a" | awk 'NF == 3 { prin
   diff declared - || fail "libmegcore.a's symbols (>) differ from the headers' (<)"
 
 expect_equal "what libmegcore.so loads" "" "$(needed_beyond_libc "$shared")"
-expect_equal "search paths in libmegcore.so" "" "$(readelf --dynamic "$shared" | sed -n '/PATH)/p')"
+
+# conda-forge's compiler adds its own folder to whatever it links.
+search_paths() { readelf --dynamic "$1" | sed -n 's/.*PATH).*\[//p'; }
+cc -shared -o empty.so -x c /dev/null
+expect_equal "search paths in libmegcore.so" "$(search_paths empty.so)" "$(search_paths "$shared")"
 
 cc -I "$prefix/include" -o unload "$sources/unload.c" -ldl
 timeout 60 ./unload "$shared"

@@ -1,17 +1,13 @@
 """The C and C++ rules with this project's compiler options. Other arguments pass through."""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//tools/install:recipe.bzl", "CORE_OPTIONS", "C_OPTIONS", "LIBC")
 
-_COMMON = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Wshadow", "-Wformat=2", "-Wundef", "-Wvla"]
+_WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Wformat=2", "-Wundef", "-Wvla"]
 
-_C = _COMMON + [
-    "-std=c11",
+_C = C_OPTIONS + _WARNINGS + [
     # In every compilation mode, so that `bazel run` and the installed library are fast.
     "-O2",
-    "-fPIC",
-    "-fvisibility=hidden",
-    # The error handler may throw through our frames.
-    "-fexceptions",
     "-Wmissing-prototypes",
     "-Wpointer-arith",
     "-Wstrict-prototypes",
@@ -19,13 +15,10 @@ _C = _COMMON + [
 ]
 
 # `structSize`-only initializers are how the API is meant to be used.
-_CXX = _COMMON + ["-std=c++17", "-Wno-missing-field-initializers"]
+_CXX = _WARNINGS + ["-D_GNU_SOURCE", "-std=c++17", "-Wno-missing-field-initializers"]
 
 # Optimising a GoogleTest file takes far longer than running it.
 _CXX_TEST = _CXX + ["-O0", "-g0", "-U_FORTIFY_SOURCE"]
-
-# Both are empty on glibc 2.34 and later.
-_LIBC = ["-pthread", "-ldl"]
 
 def _define(kind, name, own_copts, kwargs, own_deps = [], own_linkopts = []):
     # Hidden symbols cannot cross the shared objects that Bazel would make of each library.
@@ -33,7 +26,7 @@ def _define(kind, name, own_copts, kwargs, own_deps = [], own_linkopts = []):
         name = name,
         copts = own_copts + kwargs.pop("copts", []),
         deps = kwargs.pop("deps", []) + [Label(dep) for dep in own_deps],
-        linkopts = own_linkopts + kwargs.pop("linkopts", []) + _LIBC,
+        linkopts = own_linkopts + kwargs.pop("linkopts", []) + LIBC,
         linkstatic = True,
         **kwargs
     )
@@ -46,9 +39,7 @@ def mc_layer(name, **kwargs):
     """A layer of the core: all C files below this folder, which see only the headers of `deps`."""
     native.filegroup(name = "sources", srcs = native.glob(["**/*.c", "**/*.h"]), visibility = ["//megcore:__pkg__"])
     native.filegroup(name = "archive", srcs = [name], visibility = ["//tests/docs:__pkg__"])
-
-    # -fno-plt saves a jump on the way to memcpy.
-    mc_c_library(name, srcs = native.glob(["**/*.c"]), hdrs = native.glob(["**/*.h"]), copts = ["-fno-plt"], **kwargs)
+    mc_c_library(name, srcs = native.glob(["**/*.c"]), hdrs = native.glob(["**/*.h"]), copts = CORE_OPTIONS, **kwargs)
 
 def mc_c_binary(name, **kwargs):
     """A C11 program."""

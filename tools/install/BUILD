@@ -1,4 +1,5 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary")
+load(":recipe.bzl", "LIBC", "SHARED_LIBRARY_OPTIONS")
 load(":rules.bzl", "installer", "sealed_library", "versioned_file")
 
 package(default_visibility = [
@@ -31,15 +32,8 @@ cc_binary(
         "-fuse-ld=bfd",
         "-Wl,-soname," + SONAME,
         "-Wl,--version-script=$(location libmegcore.lds)",
-        # Our threads and exit hook outlive any dlclose.
-        "-Wl,-z,nodelete",
         "-Wl,-z,defs",
-        "-Wl,-z,noexecstack",
-        "-Wl,-Bsymbolic-functions",
-        "-Wl,--as-needed",
-        "-pthread",
-        "-ldl",
-    ],
+    ] + SHARED_LIBRARY_OPTIONS + LIBC,
     linkshared = True,
     tags = ["native-only"],
     deps = ["libmegcore.lds"],
@@ -104,6 +98,7 @@ installer(
     links = LINKS,
     programs = dict(CORE_PROGRAMS.items() + {
         "//devices/opencl:libmegcore_opencl.so": "lib/megcore",
+        "//devices/vulkan:libmegcore_vulkan.so": "lib/megcore",
         "//tests/conformance:megcore-conformance": "bin",
     }.items()),
     tags = ["native-only"],

@@ -7,6 +7,7 @@ import hashlib
 import io
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sysconfig
@@ -17,19 +18,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-CORE_FOLDERS = ["hal", "megcore", "devices/atlas", "devices/cpu", "devices/cuda", "devices/sim"]
-INCLUDE_FOLDERS = ["hal/include", "megcore/include"]
+RECIPE_FILE = "tools/install/recipe.bzl"
+RECIPE: dict[str, list[str]] = runpy.run_path(str(ROOT / RECIPE_FILE))
+CORE_FOLDERS = RECIPE["CORE_FOLDERS"]
+INCLUDE_FOLDERS = RECIPE["PUBLIC_HEADER_FOLDERS"]
 COMMAND_FOLDER = "tools/megcore"
 NOT_FOR_REPLAY = {"bench.c", "info.c", "main.c", "measure.c"}
 GLUE = ["capsules.c", "objects.c"]
 VERSION_SCRIPT = "tools/install/libmegcore.lds"
 
-# As in tools/bazel/defs.bzl and tools/install/BUILD.
-COMPILE = ["-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-fexceptions"]
-COMPILE += ["-fno-plt", "-pthread", f"-I{ROOT}", *(f"-I{ROOT / x}" for x in INCLUDE_FOLDERS)]
-COMPILE_ALSO = {ROOT / "hal/host/reduce.c": ["-ftree-vectorize"]}
-LINK = ["-shared", "-Wl,-z,nodelete,-z,noexecstack,--as-needed"]
-LINK_CORE = ["-Wl,-z,defs,-Bsymbolic-functions", "-pthread", "-ldl"]
+COMPILE = [*RECIPE["C_OPTIONS"], *RECIPE["CORE_OPTIONS"], "-O2", "-pthread"]
+COMPILE += [f"-I{ROOT}", *(f"-I{ROOT / x}" for x in INCLUDE_FOLDERS)]
+COMPILE_ALSO = {ROOT / x: RECIPE["VECTORIZED_OPTIONS"] for x in RECIPE["VECTORIZED_FILES"]}
+LINK = ["-shared", *RECIPE["SHARED_LIBRARY_OPTIONS"]]
+LINK_CORE = ["-Wl,-z,defs", *RECIPE["LIBC"]]
 
 
 def _version() -> str:
@@ -49,7 +51,7 @@ def _metadata() -> bytes:
 
 
 def _find(folders: list[str], pattern: str) -> list[Path]:
-    found = (path for folder in folders for path in (ROOT / folder).rglob(pattern))
+    found = {path for folder in folders for path in (ROOT / folder).rglob(pattern)}
     return sorted(path for path in found if path.is_file() and "__pycache__" not in path.parts)
 
 
@@ -132,8 +134,9 @@ def build_wheel(
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     release = f"megcore-{_version()}"
-    paths = _find([*CORE_FOLDERS, COMMAND_FOLDER, "integrations/python", "integrations/torch"], "*")
-    paths += [ROOT / name for name in ("LICENSE", "pyproject.toml", VERSION_SCRIPT)]
+    adapters = ["integrations/python", "integrations/torch"]
+    paths = _find([*CORE_FOLDERS, *INCLUDE_FOLDERS, COMMAND_FOLDER, *adapters], "*")
+    paths += [ROOT / name for name in ("LICENSE", "pyproject.toml", RECIPE_FILE, VERSION_SCRIPT)]
     with tarfile.open(Path(sdist_directory, f"{release}.tar.gz"), "w:gz") as archive:
         for path in paths:
             archive.add(path, f"{release}/{path.relative_to(ROOT)}")

@@ -1,0 +1,38 @@
+# A project with strong opinions takes megcore in, from the folder FOLDER or the git URL URL.
+cmake_minimum_required(VERSION 3.14)
+project(parent C)
+
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_UNITY_BUILD ON)
+add_compile_options(-Wall -Wconversion -pedantic -Werror -ffast-math
+  -include "${PROJECT_SOURCE_DIR}/own_options.h")
+
+function(describe_settings result)
+  get_cmake_property(names VARIABLES)
+  list(FILTER names EXCLUDE REGEX "^(ARG|result$|before$|megcore_.*_(DIR|LEVEL)$|MEGCORE_|FETCHCONTENT_|GIT_)")
+  list(REMOVE_DUPLICATES names)
+  set(settings "")
+  foreach(name IN LISTS names)
+    string(APPEND settings "${name}=${${name}}\n")
+  endforeach()
+  set(${result} "${settings}" PARENT_SCOPE)
+endfunction()
+
+if(URL)
+  include(FetchContent)
+  FetchContent_Declare(megcore GIT_REPOSITORY "${URL}" GIT_TAG "${COMMIT}")
+  FetchContent_MakeAvailable(megcore)
+else()
+  describe_settings(before)
+  add_subdirectory("${FOLDER}" megcore)
+  describe_settings(after)
+  file(WRITE "${PROJECT_BINARY_DIR}/before" "${before}")
+  file(WRITE "${PROJECT_BINARY_DIR}/after" "${after}")
+endif()
+
+foreach(library megcore static)
+  add_executable(with_${library} ../consumer.c)
+  target_compile_definitions(with_${library} PRIVATE IS_PARENT)
+  target_link_libraries(with_${library} PRIVATE megcore::${library})
+endforeach()
+install(TARGETS with_static DESTINATION bin)
