@@ -4,7 +4,11 @@
  * The core has checked all arguments, never passes a size of 0, and stays within the limits that
  * `open` reported. It calls from any thread and from several at once, except where a slot says
  * otherwise. A slot binds whatever vendor context it needs and restores the thread's own. It
- * reports a failure with `return services->fail(...)`, and never calls megcore's public API.
+ * reports a failure with `return services->fail(...)`, and never calls megcore's public API. Once
+ * the device is lost, slots fail with megcoreErrorDeviceLost, and those that release still work.
+ *
+ * A slot holds no lock of its own across a vendor call that may wait for the host, since the thread
+ * that would end the wait may need another slot first. A backend's threads sleep while it is idle.
  *
  * Structs that start with structSize only ever grow at the end, and a zeroed field is the default.
  * Each side reads only the part that both know. */
@@ -95,11 +99,13 @@ struct megcoreBackend_t {
                           megcoreBackendLimits_t* limits);
   /* Everything made on the device has been released. Never reset or finalize the runtime. */
   void (*close)(void* device);
-  /* Exhaustion is megcoreErrorMemoryAllocation. */
+  /* Exhaustion is megcoreErrorMemoryAllocation, also of the number of allocations: the core then
+   * gives back what it has cached, and tries again. */
   megcoreStatus_t (*allocate)(void* device, size_t size, void** allocation);
   /* No queued work uses the memory any more. `size` is the one given to `allocate`. */
   void (*free)(void* device, void* allocation, size_t size);
-  /* The bytes are in place on return, for every queue. Must not wait for any queue's work.
+  /* The bytes are in place on return, for every queue. Must not wait for a queue, which a callback
+   * may be holding; on shared hardware it may take its turn behind work that has been started.
    * `parallel` lends threads, and may be ignored. */
   megcoreStatus_t (*copy)(void* device, const megcoreBackendCopy_t* copy,
                           const megcoreParallel_t* parallel);
@@ -125,13 +131,15 @@ struct megcoreBackend_t {
   /* The address at which a kernel that runs on the host (there is no `enter`) finds `memory`,
    * if that differs from the one users see. */
   void* (*resolve)(void* device, megcoreNativeMemory_t memory, size_t size);
-  /* A table of functions outside this contract, or null. `name` comes without the backend's prefix.
-   * May be called before `count`. */
+  /* A table of functions outside this contract, or null. Users ask megcoreGetExtension for
+   * "backend.name", and get your device and queue with it. May be called before `count`. */
   const void* (*extension)(const char* name);
 
   /* ---- Pinned memory and fills ---- */
 
-  /* megcoreGroupPinned: host memory that queued copies can use. `token` is the backend's own. */
+  /* megcoreGroupPinned: host memory that queued copies can use. `token` is the backend's own, and
+   * comes back only to freeHost: other slots get the address. Users read and write the memory with
+   * no call, so it must be coherent. maxAllocation does not cover it. */
 
   megcoreStatus_t (*allocateHost)(void* device, size_t size, void** address, void** token);
   void (*freeHost)(void* device, void* address, size_t size, void* token);
@@ -144,7 +152,8 @@ struct megcoreBackend_t {
   /* ---- Queues ---- */
 
   /* megcoreGroupQueues. A queue runs its work in order, and finishes it with no further call.
-   * Slots that put work on a queue do not wait for it. One thread may record an event or enqueue a
+   * A queue that a callback or a wait holds back must not stop the others. Slots that put work on a
+   * queue do not wait for it. One thread may record an event or enqueue a
    * callback while another submits to, or synchronizes, the same queue.
    *
    * The slots that wait or ask return an error if the work that they cover has failed, and only
@@ -187,14 +196,16 @@ struct megcoreBackend_t {
 
   megcoreStatus_t (*elapsed)(void* device, void* start, void* end, int64_t* nanoseconds);
 
-  /* megcoreGroupNative: queues are vendor streams that users can submit to. */
+  /* megcoreGroupNative: queues are vendor streams that users can submit to. If the runtime has no
+   * streams, export your own queue, and have an extension say how to submit within `enter`. */
 
   /* Borrows a stream: destroyQueue must leave it alive. A null context is the stream's own if the
    * runtime can tell, else the thread's current one, else the device's. */
   megcoreStatus_t (*importQueue)(void* device, const megcoreNativeQueue_t* native, void** queue);
   void (*exportQueue)(void* device, void* queue, megcoreNativeQueue_t* native);
   /* Calls `function` now, on this thread, with the queue's context current; returns its status.
-   * This slot alone may stay null: users' kernels then run on the host, as without the group. */
+   * This slot alone may stay null: users' kernels then run on the host, as without the group. On an
+   * opaque device without `resolve`, such kernels get only your handles. */
   megcoreStatus_t (*enter)(void* device, void* queue, megcoreStatus_t (*function)(void* user),
                            void* user);
 
@@ -306,7 +317,7 @@ struct megcoreBackend_t {
   /* Optional by itself. Withdraws groups from one device, those with a bit too. After `open`, and
    * as part of it, the core may ask about any slot of any group: `slot` is its offsetof in this
    * struct. Nonzero for one slot withdraws its whole group. Return 0 for a slot that you do not
-   * know. */
+   * know. A library older than this slot never calls it, so prefer the bit where there is one. */
   int (*lacks)(void* device, size_t slot);
 
   /* Priorities. Needs queues. As createQueue, and `priority` is never 0: a positive one is more
@@ -314,8 +325,9 @@ struct megcoreBackend_t {
   megcoreStatus_t (*createQueueWithPriority)(void* device, int priority, void** queue);
 
   /* Modules: device code in one of codeFormats, a list that ends with null, lasts for ever
-   * and has the best first. The format "host" needs no slot:
-   * the core runs those functions itself, on host memory or through `resolve`. */
+   * and has the best first. The conformance suite carries "opencl-c", "ptx" and "spirv", so use
+   * those names for those formats. The format "host" needs no slot: the core runs those functions
+   * itself, on host memory or through `resolve`. */
 
   /* Faulty code is megcoreErrorInvalidArgument, and code for another chip or a newer driver
    * megcoreErrorUnsupported. This and getFunction may wait for work, so that `launch` need not. */
@@ -326,7 +338,8 @@ struct megcoreBackend_t {
   megcoreStatus_t (*getFunction)(void* device, void* module, const char* name,
                                  megcoreBackendFunction_t* found);
   /* A handle without a queue of yours gives a null `queue`, which asks for a blocking call under
-   * the rules of `copy`. One function may be launched from several threads at once. */
+   * the rules of `copy`; an error from that fails the handle. With a queue, an error means that
+   * nothing is queued. One function may be launched from several threads at once. */
   megcoreStatus_t (*launch)(void* device, void* queue, const megcoreBackendLaunch_t* launch);
 
   /* Returns whether an option can change while the device is open, as a seed can, and if so sets it
@@ -338,8 +351,9 @@ struct megcoreBackend_t {
   /* Graphs. Needs queues. While a queue captures, whoever began that, the slots that put work on it
    * store the work in a graph. An event that is recorded there only names a place in the graph, and
    * a queue that waits for it joins the capture. Such an event may be recorded again, or destroyed,
-   * as if it had completed. A slot that cannot be captured declines with megcoreErrorUnsupported
-   * and leaves the capture valid, and so does enqueueCallback.
+   * as if it had completed. A runtime with command buffers instead of capture records into one
+   * between beginCapture and endCapture. A slot that cannot be captured declines with
+   * megcoreErrorUnsupported and leaves the capture valid, and so does enqueueCallback.
    *
    * No slot and no thread of the backend may spoil a capture on any other stream, in any mode. The
    * runtime's errors about captures become megcoreErrorCapture, which never means that work has

@@ -119,8 +119,8 @@ typedef struct megcoreParallel {
               size_t count);
 } megcoreParallel_t;
 
-/* `dst` is device memory. `size` is a multiple of patternSize. So is the address, except with
- * megcoreLimitHostMemory. */
+/* `dst` is device memory. `size` is a multiple of patternSize. So is the address (the offset, if
+ * opaque), except with megcoreLimitHostMemory. */
 typedef struct {
   megcoreNativeMemory_t dst;
   size_t size;
@@ -250,7 +250,8 @@ typedef struct {
 typedef struct {
   const void* value; /* null for memory; may have any alignment */
   size_t size;       /* of the value, or of the range, which may be empty and is then null */
-  /* Unless the device is opaque, `allocation` is the address that the kernel needs. */
+  /* Unless the device is opaque, `allocation` is the address that the kernel needs. On an opaque
+   * device the range is never host memory. */
   megcoreNativeMemory_t memory;
 } megcoreBackendArgument_t;
 

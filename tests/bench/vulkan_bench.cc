@@ -85,6 +85,26 @@ void CopyAndWait(benchmark::State& state, const Side* dst, const Side* src) {
   judge(state, size * count < kLargest ? 8 : 1, ours, [&] { rawCopies(*dst, *src, size, count); });
 }
 
+// Against raw calls that record the same copies each time.
+void Graph(benchmark::State& state) {
+  constexpr int kSize = 4096, kCount = 256;
+  megcoreDeviceHandle_t device = nullptr;
+  megcoreComputingHandle_t recorder = nullptr;
+  megcoreCommandList_t list = nullptr;
+  megcoreGetDeviceHandle(setup.computing, &device);
+  megcoreBeginCommandList(&recorder, device);
+  for (int i = 0; i < kCount; ++i)
+    megcoreMemcpy(recorder, setup.first.address, setup.second.address, kSize, megcoreMemcpyDefault);
+  megcoreEndCommandList(recorder, &list);
+  megcoreMakeGraph(list);
+  const auto ours = [&] {
+    megcoreRunCommandList(setup.computing, list);
+    megcoreSynchronize(setup.computing);
+  };
+  judge(state, 8, ours, [] { rawCopies(setup.first, setup.second, kSize, kCount); });
+  megcoreDestroyCommandList(list);
+}
+
 // Vulkan cannot reach pageable memory, so the raw side goes through pinned memory. On an integrated
 // GPU, kernels could use that memory as it is, so the raw side is only the memcpy.
 void Pageable(benchmark::State& state, bool upload) {
@@ -105,21 +125,18 @@ void Pageable(benchmark::State& state, bool upload) {
 }
 
 void shapes(benchmark::internal::Benchmark* row) {
-  row->Args({4096, 1})
-      ->Args({1 << 20, 1})
-      ->Args({kLargest, 1})
-      ->Args({4096, 256})
-      ->Args({256 << 10, 64});
-  row->Iterations(150);
+  row->Args({4096, 1})->Args({1 << 20, 1})->Args({kLargest, 1})->Args({4096, 256});
+  row->Iterations(150)->UseRealTime();
 }
 
 void sizes(benchmark::internal::Benchmark* row) {
-  row->Arg(4096)->Arg(1 << 20)->Arg(kLargest)->Iterations(100);
+  row->Arg(4096)->Arg(1 << 20)->Arg(kLargest)->Iterations(100)->UseRealTime();
 }
 
 BENCHMARK_CAPTURE(CopyAndWait, upload, &setup.first, &setup.pinned)->Apply(shapes);
 BENCHMARK_CAPTURE(CopyAndWait, download, &setup.pinned, &setup.first)->Apply(shapes);
 BENCHMARK_CAPTURE(CopyAndWait, within, &setup.first, &setup.second)->Apply(shapes);
+BENCHMARK(Graph)->Iterations(150)->UseRealTime();
 BENCHMARK_CAPTURE(Pageable, upload, true)->Apply(sizes);
 BENCHMARK_CAPTURE(Pageable, download, false)->Apply(sizes);
 

@@ -59,6 +59,7 @@ _SOURCES = glob(["*.c"]) + [
     "//tests/frameworks:manual_test.py",
     "//tests/frameworks:readme_sample.py",
     "//tests/frameworks:training.py",
+    "//tests/runtimes/vulkan:interop_test.cc",
     "//tests/unit:cxx_test.cc",
     "//tests/unit:sim_framework_test.cc",
     "//tests/unit:sim_sample_test.cc",

@@ -15,7 +15,7 @@ trap 'rm -rf "$work"' EXIT
 
 bazel build --config=strict --noshow_progress //tests/runtimes/cuda:libcuda_standin.so \
   //tests/runtimes/acl:libacl_cann91_a2.so \
-  //devices/{minimal:libmegcore_minimal,opencl:libmegcore_opencl}.so
+  //devices/{minimal:libmegcore_minimal,opencl:libmegcore_opencl,vulkan:libmegcore_vulkan}.so
 export ACL_STANDIN=$root/bazel-bin/tests/runtimes/acl/libacl_cann91_a2.so
 export MEGCORE_CUDA_LIBRARY=$root/bazel-bin/tests/runtimes/cuda/libcuda_standin.so
 
@@ -37,14 +37,16 @@ export MEGCORE_WHEEL
 export MEGCORE_LOG=off PYTHONPATH=$work/site XDG_CACHE_HOME=$work/cache CXXFLAGS="-Wall -Wextra -Werror"
 plugins=$root/bazel-bin/devices/minimal/libmegcore_minimal.so
 plugins+=:$root/bazel-bin/devices/opencl/libmegcore_opencl.so
+plugins+=:$root/bazel-bin/devices/vulkan/libmegcore_vulkan.so
 pytest=("$python" -m pytest --quiet -p no:cacheprovider)
+validated=(env "MEGCORE_PLUGINS=$plugins" "VULKAN_PREFIX=$vulkan_prefix" tests/runtimes/vulkan/validated.sh)
 if (($#)); then
-  MEGCORE_PLUGINS=$plugins "${pytest[@]}" "$@"
+  "${validated[@]}" "${pytest[@]}" "$@"
   exit
 fi
 
 # PyTorch cannot give a device back, so those tests have a process of their own.
-MEGCORE_PLUGINS=$plugins OMP_NUM_THREADS=1 "${pytest[@]}" tests/frameworks/device >"$work/log" 2>&1 &
+OMP_NUM_THREADS=1 "${validated[@]}" "${pytest[@]}" tests/frameworks/device >"$work/log" 2>&1 &
 status=0
 "${pytest[@]}" tests/frameworks --ignore tests/frameworks/device || status=1
 wait $! || status=1

@@ -10,7 +10,7 @@ import torch
 import megcore
 
 # run.sh puts the plugins in MEGCORE_PLUGINS.
-SPECS = ["sim:0", "sim:1,opaque", "opencl", "cpu", "minimal"]
+SPECS = ["sim:0", "sim:1,opaque", "opencl", "vulkan", "cpu", "minimal"]
 
 
 @pytest.fixture(autouse=True)

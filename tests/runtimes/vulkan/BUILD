@@ -5,6 +5,8 @@ load(":defs.bzl", "VULKAN_DATA", "vulkan_env")
 
 # lavapipe is a real driver. validate.sh runs these tests again, under the validation layer.
 
+exports_files(["interop_test.cc"])
+
 mc_c_library(
     name = "shim_headers",
     hdrs = [

@@ -9,6 +9,8 @@ here=$(dirname "$(realpath "$0")")
 # shellcheck source=tools/common.sh
 source "$here/../../../tools/common.sh"
 
+# A caller that has moved the cache folder says where they are.
+vulkan_prefix=${VULKAN_PREFIX:-$vulkan_prefix}
 layers=$vulkan_prefix/share/vulkan/explicit_layer.d
 [[ -d $layers ]] || die "the validation layer is missing; run tools/setup.sh --ci"
 work=$(mktemp -d)
