@@ -18,20 +18,22 @@ mc_cc_test_library(
     ],
 )
 
+# Each rests on those before it. The CMake build reads this list too.
+SLOT_TESTS = [
+    "slots/device_test.cc",
+    "slots/copy_test.cc",
+    "slots/queue_test.cc",
+    "slots/event_test.cc",
+    "slots/data_test.cc",
+    "slots/value_wait_test.cc",
+    "slots/memory_test.cc",
+    "slots/threads_test.cc",
+    "slots/graph_test.cc",
+]
+
 mc_cc_test_library(
     name = "slot_tests",
-    srcs = [
-        # do not sort: each rests on those before it
-        "slots/device_test.cc",
-        "slots/copy_test.cc",
-        "slots/queue_test.cc",
-        "slots/event_test.cc",
-        "slots/data_test.cc",
-        "slots/value_wait_test.cc",
-        "slots/memory_test.cc",
-        "slots/threads_test.cc",
-        "slots/graph_test.cc",
-    ],
+    srcs = SLOT_TESTS,
     deps = [":rig"],
 )
 
@@ -174,8 +176,8 @@ _EVERYWHERE = {
     "queues_alone": "pinned=off,fill=off,queued_fill=off,host_functions=off,timing=off,peers=off,values=off,reduce=off,cache_hints=off,priorities=off",
 }
 
-# Of those, qemu is spared these: each pool's reservation costs it a second and 150 MiB for good.
-_WITH_PAGES = [
+# Of those, qemu is spared these, to save time.
+_NOT_EMULATED = [
     "plain",
     "queues_alone",
 ]
@@ -214,7 +216,7 @@ _NATIVE_ONLY = {
         "--seed=%d" % (100 * seed),
     ],
     spec = "sim,seed=%d,%s" % (seed, options),
-    tags = ["native-only"] if name in _NATIVE_ONLY else ["no-qemu"] if name in _WITH_PAGES else [],
+    tags = ["native-only"] if name in _NATIVE_ONLY else ["no-qemu"] if name in _NOT_EMULATED else [],
 ) for seed, (name, options) in enumerate(
     _EVERYWHERE.items() + _NATIVE_ONLY.items(),
     1,
