@@ -1,4 +1,5 @@
 load("//tools/bazel:defs.bzl", "mc_c_library")
+load("//tools/install:recipe.bzl", "VECTORIZED_OPTIONS")
 
 package(default_visibility = [
     "//devices/atlas:__subpackages__",
@@ -14,6 +15,11 @@ mc_c_library(
     name = "alloc",
     srcs = ["alloc.c"],
     hdrs = ["alloc.h"],
+)
+
+mc_c_library(
+    name = "numbers",
+    hdrs = ["numbers.h"],
 )
 
 mc_c_library(
@@ -47,6 +53,7 @@ mc_c_library(
     deps = [
         ":affinity",
         ":float_mode",
+        ":numbers",
         ":pages",
     ],
 )
@@ -79,6 +86,7 @@ mc_c_library(
         "pages.h",
     ],
     deps = [
+        ":numbers",
         ":sysfile",
         ":text",
     ],
@@ -175,6 +183,7 @@ mc_c_library(
         "lines.h",
     ],
     deps = [
+        ":numbers",
         ":topology",
         "//hal/include",
     ],
@@ -217,6 +226,7 @@ mc_c_library(
     deps = [
         ":copy",
         ":layout",
+        ":numbers",
         ":topology",
         "//hal/include",
     ],
@@ -233,8 +243,7 @@ mc_c_library(
     name = "reduce",
     srcs = ["reduce.c"],
     hdrs = ["reduce.h"],
-    # At -O2, GCC leaves loops of unknown length scalar.
-    copts = ["-ftree-vectorize"],
+    copts = VECTORIZED_OPTIONS,
     deps = [
         ":float_mode",
         ":short_floats",

@@ -69,8 +69,8 @@ enum {
   /* `enqueueWait` takes the events of every device of this backend that has this flag too. The
    * event's device may close once the event has completed. */
   megcoreLimitPeerWaits = 1 << 12,
-  /* `copyStrided` uses megcoreBackendGetAxis, and so takes up to MEGCORE_MAX_AXES. Otherwise the
-   * core calls it once for each position on the axes that do not fit. */
+  /* `copyStrided` uses megcoreBackendGetAxis, and so takes up to MEGCORE_MAX_TENSOR_RANK. Otherwise
+   * the core calls it once for each position on the axes that do not fit. */
   megcoreLimitAnyRank = 1 << 13
 };
 
@@ -119,8 +119,8 @@ typedef struct megcoreParallel {
               size_t count);
 } megcoreParallel_t;
 
-/* `dst` is device memory. `size` is a multiple of patternSize. So is the address, except with
- * megcoreLimitHostMemory. */
+/* `dst` is device memory. `size` is a multiple of patternSize. So is the address (the offset, if
+ * opaque), except with megcoreLimitHostMemory. */
 typedef struct {
   megcoreNativeMemory_t dst;
   size_t size;
@@ -170,7 +170,7 @@ typedef struct {
  * this struct, and `axes` takes the place of its three arrays. */
 typedef struct {
   megcoreBackendStrided_t copy;
-  megcoreCopyAxis_t axes[MEGCORE_MAX_AXES];
+  megcoreCopyAxis_t axes[MEGCORE_MAX_TENSOR_RANK];
 } megcoreBackendDeepStrided_t;
 
 /* Of a copy of any rank, where the core has put it. */
@@ -250,7 +250,8 @@ typedef struct {
 typedef struct {
   const void* value; /* null for memory; may have any alignment */
   size_t size;       /* of the value, or of the range, which may be empty and is then null */
-  /* Unless the device is opaque, `allocation` is the address that the kernel needs. */
+  /* Unless the device is opaque, `allocation` is the address that the kernel needs. On an opaque
+   * device the range is never host memory. */
   megcoreNativeMemory_t memory;
 } megcoreBackendArgument_t;
 
