@@ -104,6 +104,14 @@ class CudaAllocator : public testing::Test {
     for (void* address : addresses) EXPECT_TRUE(ours.free(address));
   }
 
+  // The stand-in runs work late, which would hold freed memory back by itself.
+  void letIdleStreamsCatchUp() {
+    for (int naps = 0; naps < 30; ++naps) {
+      usleep(1000);
+      ours.stats(0);
+    }
+  }
+
   // As torch.cuda.use_mem_pool.
   template <typename Work>
   void inPool(PoolId pool, Work work) {
@@ -125,6 +133,7 @@ class CudaAllocator : public testing::Test {
     ours.recordStream(tensor, user);
     cuda::setDevice(0);
     drop({tensor});
+    letIdleStreamsCatchUp();
     void* next = take(main);
     EXPECT_NE(next, tensor);
     cuda::fill(next, 2, main.native);
@@ -300,6 +309,7 @@ TEST_F(CudaAllocator, AResultOutlivesItsGraphAndItsLastReader) {
   cuda::pause(main.native, true);
   copy(kept, output, main);
   drop({output});
+  letIdleStreamsCatchUp();
   megcoreTrimMemory(ours.streams().device(0), 0);
   cuda::pause(main.native, false);
   EXPECT_EQ(cuda::read(kept, main.native), 3);
