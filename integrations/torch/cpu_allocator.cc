@@ -39,7 +39,9 @@ class PoolAllocator final : public c10::Allocator {
     const megcoreStatus_t status = megcoreMallocAsync(inlineHandle, &address, size);
     if (status == megcoreErrorMemoryAllocation) {
       c10::profiledCPUMemoryReporter().OutOfMemory(size);
-      TORCH_CHECK_WITH(OutOfMemoryError, false, megcoreGetLastError());
+      // Libraries that retry with a smaller batch look for these words.
+      TORCH_CHECK_WITH(OutOfMemoryError, false, "DefaultCPUAllocator: can't allocate memory: ",
+                       megcoreGetLastError());
     }
     TORCH_CHECK(status == megcoreSuccess, megcoreGetLastError());
     c10::DataPtr owner(address, address, release, c10::Device(c10::DeviceType::CPU));

@@ -202,7 +202,7 @@ TEST_F(CudaAllocator, TellsObserversOfAFailureAndGoesOn) {
     allocator().snapshot();  // which is what observers are for
     seen = {size, limit};
   });
-  EXPECT_TRUE(throws("out of device memory", [&] { take(main, size_t{17} << 30); }));
+  EXPECT_TRUE(throws("CUDA out of memory.", [&] { take(main, size_t{17} << 30); }));
   EXPECT_EQ(seen, (std::vector{size_t{17} << 30, size_t{16} << 30}));
   drop({take(main)});
 }

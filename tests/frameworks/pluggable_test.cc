@@ -270,7 +270,9 @@ TEST_P(Pluggable, ThrowsWhenOutOfMemoryAndGoesOn) {
   vendor.setFraction(0.01, kDevice);
   const size_t limit = stats().limitBytes;
   EXPECT_GT(limit, kSize);
-  EXPECT_TRUE(throws("out of device memory", [&] { vendor.alloc(limit + 1, kDevice, stream); }));
+  const auto exceed = [&] { vendor.alloc(limit + 1, kDevice, stream); };
+  EXPECT_TRUE(throws(&vendor == &kNpu ? "NPU out of memory." : "CUDA out of memory.", exceed));
+  EXPECT_TRUE(throws("out of device memory", exceed));
   free(alloc(stream), stream);
   EXPECT_TRUE(throws("fraction", [&] { vendor.setFraction(NAN, kDevice); }));
   EXPECT_TRUE(throws("99", [&] { vendor.alloc(kSize, 99, nullptr); }));

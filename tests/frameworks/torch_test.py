@@ -65,7 +65,7 @@ class CpuAllocator(unittest.TestCase):
     def test_a_limit_raises_pytorchs_error(self) -> None:
         self.addCleanup(self.device.set_memory_limit, 0)
         self.device.set_memory_limit(self.live() + 64 * MIB)
-        with self.assertRaisesRegex(torch.cuda.OutOfMemoryError, "requested 128 MiB"):
+        with self.assertRaisesRegex(torch.cuda.OutOfMemoryError, "can't allocate memory.*128 MiB"):
             torch.empty(32 * MIB)
         self.assertEqual(torch.ones(MIB).sum(), MIB)
 

@@ -192,7 +192,7 @@ def profile_memory() -> None:
 def run_out_of_memory_and_go_on() -> None:
     torch.cuda.set_per_process_memory_fraction(0.125)
     check.assertEqual(torch.cuda.get_per_process_memory_fraction(), 0.125)
-    with check.assertRaises(torch.OutOfMemoryError):
+    with check.assertRaisesRegex(torch.OutOfMemoryError, "CUDA out of memory"):
         torch.empty(torch.cuda.mem_get_info()[1] // 4, dtype=torch.uint8, device="cuda")
     check.assertEqual(torch.cuda.memory_stats()["num_ooms"], 1)
     check.assertEqual(torch.arange(5).cuda().tolist(), [0, 1, 2, 3, 4])

@@ -39,11 +39,12 @@ megcoreStatus_t Allocator::place(Block& block) {
 }
 
 void Allocator::failToAllocate(megcoreStatus_t status, const Block& block) {
-  const std::string message = megcoreGetLastError();
+  if (status != megcoreErrorMemoryAllocation) fail(status, megcoreGetLastError());
+  const std::string message = streams_.vendor().outOfMemory + std::string(megcoreGetLastError());
   std::unique_lock<std::mutex> guard(lock_);
   const std::vector<Observer> observers = observers_;
   guard.unlock();
-  if (status != megcoreErrorMemoryAllocation || observers.empty()) fail(status, message);
+  if (observers.empty()) fail(status, message);
   const int ordinal = block.stream.ordinal;
   const megcoreDeviceInfo_t info = deviceInfo(streams_.device(ordinal));
   const size_t limit = stats(ordinal).limitBytes;

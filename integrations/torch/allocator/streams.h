@@ -30,6 +30,7 @@ class Streams {
  public:
   explicit Streams(const Vendor& vendor) : vendor_(vendor) {}
 
+  const Vendor& vendor() const { return vendor_; }
   megcoreDeviceHandle_t device(int ordinal);
   // By ordinal. Questions go through this, so that they start no context on a device.
   std::map<int, megcoreDeviceHandle_t> openDevices();

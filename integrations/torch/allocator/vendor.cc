@@ -102,7 +102,9 @@ void aclSynchronizeAll(const std::set<void*>& contexts) {
 
 }  // namespace
 
-const Vendor kCudaVendor = {megcorePlatformCUDA, cudaCaptureOf, cudaSynchronizeAll};
-const Vendor kAscendVendor = {megcorePlatformAtlas, aclCaptureOf, aclSynchronizeAll};
+const Vendor kCudaVendor = {megcorePlatformCUDA, "CUDA out of memory. ", cudaCaptureOf,
+                            cudaSynchronizeAll};
+const Vendor kAscendVendor = {megcorePlatformAtlas, "NPU out of memory. ", aclCaptureOf,
+                              aclSynchronizeAll};
 
 }  // namespace megcore::pytorch::pools

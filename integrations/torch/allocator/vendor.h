@@ -12,6 +12,8 @@ namespace megcore::pytorch::pools {
 // Its functions use the runtime that megcore has loaded, so a device must be open.
 struct Vendor {
   megcorePlatform_t platform;
+  // How the framework's error begins. Libraries that retry with a smaller batch look for it.
+  const char* outOfMemory;
   // A number for the capture that the stream is in, or 0.
   uint64_t (*captureOf)(void* stream);
   // Waits for every stream, known to megcore or not, of these contexts and of any other that the
