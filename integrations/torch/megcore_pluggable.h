@@ -15,8 +15,10 @@ MEGCORE_API void* megcoreTorchCudaAlloc(size_t size, int device, void* stream);
 MEGCORE_API void* megcoreTorchNpuAlloc(size_t size, int device, void* stream);
 
 // `stream` is that of the allocation. Destructors call these, so a failure is only logged. They
-// never wait. Memory that other streams may use is held, and once there are 64 MiB of it, or memory
-// runs out, an allocation waits for all devices and releases it.
+// never wait. Memory that other streams may use is held. Once there are 64 MiB or 4096 blocks of
+// it, or memory runs out, an allocation waits for all devices and releases it. On Ascend those are
+// the devices that have allocated. `stream` must have waited for any other stream's use before the
+// free, unless that use is recorded or the hook for recording is not set.
 MEGCORE_API void megcoreTorchCudaFree(void* address, size_t size, int device,
                                       void* stream) noexcept;
 MEGCORE_API void megcoreTorchNpuFree(void* address, size_t size, int device, void* stream) noexcept;

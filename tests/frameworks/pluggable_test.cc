@@ -194,6 +194,11 @@ TEST_P(PairAlone, WhatIsHeldStaysSmallAndServesBeforeMemoryRunsOut) {
   EXPECT_EQ(megcoreSetMemoryLimit(device, 0), megcoreSuccess);
 }
 
+TEST_P(PairAlone, TinyTensorsAreNotHeldByTheMillion) {
+  for (int i = 0; i < 4100; ++i) vendor.free(vendor.alloc(4, kDevice, stream), 4, kDevice, stream);
+  EXPECT_EQ(stats().liveAllocations, 4U);
+}
+
 TEST_P(Pluggable, GivesUsableMemoryOfTheNamedDevice) {
   for (void* on : {stream, static_cast<void*>(nullptr)}) {
     void* address = alloc(on);

@@ -1,5 +1,7 @@
 #include "blocks.h"
 
+#include <algorithm>
+
 #include "../checked.h"
 
 namespace megcore::pytorch::pools {
@@ -14,9 +16,10 @@ void Returns::giveBack(const Block& block) noexcept {
   } catch (const std::exception&) {
     // megcore has logged the cause. The memory may be in use, so it is held too.
   }
+  const size_t size = std::max(block.size, kLeastBytes);
   const Guard guard(lock_);
-  held_.push_back({block.address, block.size, block.stream});
-  heldBytes_ += block.size;
+  held_.push_back({block.address, size, block.stream});
+  heldBytes_ += size;
 }
 
 // False if no event can cover one of its uses.

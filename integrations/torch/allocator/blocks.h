@@ -48,6 +48,8 @@ class Returns {
  public:
   // One wait for this much keeps both the waits and the waste small.
   static constexpr size_t kBytesWorthAWait = size_t{64} << 20;
+  // A smaller block counts as this much, for its padding and its records.
+  static constexpr size_t kLeastBytes = size_t{16} << 10;
 
   explicit Returns(Streams& streams) : streams_(streams) {}
 
