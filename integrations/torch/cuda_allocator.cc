@@ -2,6 +2,7 @@
 // allocator/ has the logic. Compile both against the installation that loads them.
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/ScopeExit.h>
 
 #include "allocator/allocator.h"
 #include "c10_support.h"
@@ -29,8 +30,19 @@ Allocator& logic() {
 
 constexpr char kUseNative[] = "leave out use_cuda_allocator() to get PyTorch's own allocator";
 
+// A thread may still free tensors after PyTorch's record of its streams has been destroyed.
+thread_local bool isThreadEnding = false;
+
 Stream currentStream(DeviceIndex device) {
-  return {device, c10::cuda::getCurrentCUDAStream(device).stream()};
+  const Stream stream = {device, c10::cuda::getCurrentCUDAStream(device).stream()};
+  // Made after that record, and so destroyed before it.
+  thread_local const auto notice = c10::make_scope_exit([] { isThreadEnding = true; });
+  return stream;
+}
+
+std::optional<Stream> streamOfFree(int ordinal) {
+  if (isThreadEnding) return std::nullopt;
+  return currentStream(static_cast<DeviceIndex>(ordinal));
 }
 
 // To PyTorch's profiler and its stream sanitizer. A free has a negative size.
@@ -54,7 +66,7 @@ void* take(size_t size, Stream stream) {
 
 void giveBack(void* address) {
   if (address == nullptr) return;
-  const auto freed = logic().free(address);
+  const auto freed = logic().free(address, streamOfFree);
   TORCH_CHECK(freed, "megcore's CUDA allocator has no allocation at ", address);
   report(address, -static_cast<int64_t>(freed->size), freed->ordinal);
 }

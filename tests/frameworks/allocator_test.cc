@@ -246,6 +246,44 @@ TEST_F(CudaAllocator, RecordsAnotherDevicesDefaultStream) {
   expectNoReuseUnder({1, nullptr}, newStream(1));
 }
 
+// As with FSDP's gradients. The reader has never allocated.
+TEST_F(CudaAllocator, CoversTheStreamThatIsCurrentAtTheFree) {
+  const Stream reader = newStream(0);
+  void* kept = take(main);
+  void* gradient = take(side);
+  cuda::fill(gradient, 3, side.native);
+  follow(reader, side);
+  cuda::pause(reader.native, true);
+  copy(kept, gradient, reader);
+  ours.free(gradient, [&](int) { return reader; });
+  letIdleStreamsCatchUp();
+  megcoreTrimMemory(ours.streams().device(0), 0);
+  void* next = take(main);
+  cuda::fill(next, 4, main.native);
+  EXPECT_EQ(cuda::read(next, main.native), 4);
+  cuda::pause(reader.native, false);
+  EXPECT_EQ(cuda::read(kept, reader.native), 3);
+  drop({kept, next});
+}
+
+TEST_F(CudaAllocator, TheCurrentStreamDelaysNoReuseIfItIsTheTensorsOwnOrCaptures) {
+  void* tensor = take(main);
+  cuda::pause(main.native, true);
+  cuda::fill(tensor, 1, main.native);
+  ours.free(tensor, [&](int) { return main; });
+  EXPECT_EQ(take(main), tensor);
+  cuda::pause(main.native, false);
+  const Stream branch = newStream(0);
+  const Graph graph(side, kPool, [&] {
+    ours.free(tensor, [&](int) { return side; });
+    EXPECT_EQ(ours.stats(0).liveBytes, 0U);
+    void* temporary = take(side);
+    ours.free(temporary, [&](int) { return branch; });
+    EXPECT_EQ(take(side), temporary);
+    drop({temporary});
+  });
+}
+
 TEST_F(CudaAllocator, RefusesAStreamOfAnotherDeviceThanItsNameSays) {
   void* tensor = take(main);
   EXPECT_TRUE(throws("another device", [&] { ours.recordStream(tensor, Stream{1, side.native}); }));
@@ -424,6 +462,25 @@ TEST_F(CudaAllocator, ACheckpointRevivesItsBlocksWithTheirContents) {
   child.replay(main);
   EXPECT_EQ(cuda::read(result, main.native), 6);
   drop({output, result});
+}
+
+TEST_F(CudaAllocator, ACheckpointDoesNotUnmapAWarmUpsResultUnderItsReader) {
+  const Graph keeper(side, kPool, [] {});
+  const Allocator::Checkpoint state = ours.checkpoint(0, kPool);
+  void* kept = take(main);
+  void* result = nullptr;
+  inPool(kPool, [&] { cuda::fill(result = take(side), 5, side.native); });
+  follow(main, side);
+  cuda::pause(main.native, true);
+  copy(kept, result, main);
+  EXPECT_EQ(ours.restore(state), std::vector{result});
+  for (int round = 0; round < 2; ++round) {
+    letIdleStreamsCatchUp();
+    megcoreTrimMemory(ours.streams().device(0), 0);
+  }
+  cuda::pause(main.native, false);
+  EXPECT_EQ(cuda::read(kept, main.native), 5);
+  drop({kept});
 }
 
 TEST_F(CudaAllocator, ASnapshotsBlocksFillItsSegments) {

@@ -221,6 +221,22 @@ def record_a_stream() -> None:
 
 
 @habit
+def free_a_side_streams_tensor() -> None:
+    """Without record_stream, as FSDP frees its gradients. A third stream then wants memory."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        gradient = torch.full((MIB,), 7.0, device="cuda")
+    torch.cuda.synchronize()
+    torch.cuda._sleep(500_000_000)
+    seen = gradient.clone()
+    del gradient
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(2):
+            time.sleep(0.01)
+            torch.full((MIB,), -1.0, device="cuda")
+    check.assertEqual(seen.unique().tolist(), [7])
+
+
+@habit
 def record_another_gpus_streams() -> None:
     other = other_gpus()[0]
     read_late(torch.cuda.Stream(other))

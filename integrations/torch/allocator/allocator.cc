@@ -59,13 +59,16 @@ void Allocator::observeFailures(Observer observer) {
   observers_.push_back(std::move(observer));
 }
 
-std::optional<Allocator::Allocation> Allocator::free(void* address) {
+std::optional<Allocator::Allocation> Allocator::free(void* address, const CurrentStream& current) {
   std::unique_lock<std::mutex> guard(lock_);
   auto node = live_.extract(address);
   guard.unlock();
   if (!node) return std::nullopt;
   BlockPtr block = std::move(node.mapped());
   const Allocation freed = {block->size, block->stream.ordinal};
+  if (const auto stream = current ? current(freed.ordinal) : std::nullopt) {
+    recordFreeing(*block, *stream);
+  }
   if (history_.isOn()) {
     History::Call call = history_.begin(block->stream, true);
     const PoolId pool = block->pool;
@@ -73,6 +76,16 @@ std::optional<Allocator::Allocation> Allocator::free(void* address) {
     history_.end(std::move(call), pool, address);
   }
   return freed;
+}
+
+// FSDP's gradients and the results of Inductor's warm-up are made on a side stream, and then used
+// and freed on the caller's with no record_stream. That is safe in PyTorch, which keeps the memory
+// for the side stream. A pool would see that stream idle, and unmap the memory or pass it on.
+// A graph's pool does neither.
+void Allocator::recordFreeing(Block& block, Stream current) {
+  if (current == block.stream || block.isOfGraph || streams_.captureOf(current) != 0) return;
+  const Guard guard(lock_);
+  block.otherStreams.insert(current);
 }
 
 void Allocator::recordStream(void* address, std::optional<Stream> stream) {

@@ -27,8 +27,11 @@ class Allocator {
     size_t size;
     int ordinal;
   };
-  // Never waits. Gives nothing if the address is no live allocation's.
-  std::optional<Allocation> free(void* address);
+  // The calling thread's stream on a device, if that can be told.
+  using CurrentStream = std::function<std::optional<Stream>(int ordinal)>;
+  // Never waits. Gives nothing if the address is no live allocation's. The current stream counts as
+  // recorded, outside captures.
+  std::optional<Allocation> free(void* address, const CurrentStream& current = nullptr);
 
   // The memory is not reused before the work that the stream has at the free. Without one, that
   // holds for every stream of every device. Memory that is not ours is ignored.
@@ -93,6 +96,7 @@ class Allocator {
   PoolPtr choosePool(Block& block);
   megcoreStatus_t place(Block& block);
   [[noreturn]] void failToAllocate(megcoreStatus_t status, const Block& block);
+  void recordFreeing(Block& block, Stream current);
   bool mayWait();
   PoolPtr retain(int ordinal, PoolId id);
 

@@ -33,6 +33,7 @@ bool Returns::freeInOrder(const Block& block) {
     return freeOn(block.stream);
   }
   for (Stream other : block.otherStreams) {
+    streams_.computing(other);  // a free covers only streams with handles
     if (other.ordinal == ordinal) continue;
     if (streams_.captureOf(other) != 0) return false;
     streams_.coverForeign(ordinal, other);

@@ -36,8 +36,8 @@ struct Block {
   Trace trace;
 
   // These change under the allocator's lock.
-  std::set<Stream> otherStreams;  // each has a handle
-  bool hasUnknownUses = false;    // on streams that cannot be named
+  std::set<Stream> otherStreams;
+  bool hasUnknownUses = false;  // on streams that cannot be named
 };
 
 using BlockPtr = std::shared_ptr<Block>;

@@ -120,6 +120,7 @@ std::vector<void*> Allocator::restore(const Checkpoint& checkpoint) {
   dropped = liveBlocks(checkpoint.ordinal, checkpoint.pool);
   std::vector<void*> addresses;
   for (const BlockPtr& block : dropped) {
+    block->hasUnknownUses |= !block->isOfGraph;  // a warm-up's result, which any stream may read
     addresses.push_back(block->address);
     live_.erase(block->address);
   }
