@@ -16,9 +16,9 @@ headers=() sources=() adapters=() starlark=() shell=() python=() typed=()
 while IFS= read -r -d '' file; do
   [[ -f $file ]] || continue
   case /$file in
-    # These need MPI's or CUDA's headers, so tests/frameworks/run.sh checks all but their format.
-    /examples/allreduce.c | /integrations/torch/cuda_allocator.cc) headers+=("$file") ;;
-    /integrations/torch/cpu_allocator.cc | /integrations/torch/device/*.cc) adapters+=("$file") ;;
+    # This needs MPI's headers, so tests/frameworks/run.sh checks all but its format.
+    /examples/allreduce.c) headers+=("$file") ;;
+    /integrations/torch/*_allocator.cc | /integrations/torch/device/*.cc) adapters+=("$file") ;;
     *.h | *.hpp) headers+=("$file") ;;
     *.c | *.cc) sources+=("$file") ;;
     */BUILD | */WORKSPACE | *.bazel | *.bzl) starlark+=("$file") ;;
@@ -74,7 +74,8 @@ tidy_adapters() (
   printf '#include "%s"\n' "$@" >"$work/all.cc"
   cp .clang-tidy "$work"
   printf '%s\n' -std=c++20 -DMEGCORE_WITH_C10 -I"$root"{,/hal/include,/megcore/include} \
-    -isystem"$frameworks_prefix/include" >"$work/compile_flags.txt"
+    -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE -isystem"$frameworks_prefix"{,/targets/x86_64-linux}/include \
+    >"$work/compile_flags.txt"
   tidy_one "$work" "$work/all.cc"
 )
 

@@ -40,8 +40,8 @@ class PoolAllocator final : public c10::Allocator {
     if (status == megcoreErrorMemoryAllocation) {
       c10::profiledCPUMemoryReporter().OutOfMemory(size);
       // Libraries that retry with a smaller batch look for these words.
-      TORCH_CHECK_WITH(OutOfMemoryError, false, "DefaultCPUAllocator: can't allocate memory: ",
-                       megcoreGetLastError());
+      TORCH_CHECK_WITH(OutOfMemoryError, false,
+                       "DefaultCPUAllocator: can't allocate memory: ", megcoreGetLastError());
     }
     TORCH_CHECK(status == megcoreSuccess, megcoreGetLastError());
     c10::DataPtr owner(address, address, release, c10::Device(c10::DeviceType::CPU));
