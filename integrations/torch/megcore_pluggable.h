@@ -1,6 +1,9 @@
 // The functions that PyTorch's CUDAPluggableAllocator and torch_npu's NPUPluggableAllocator load.
 // They use each device's default pool, and may be called from any thread. A stream that is passed
 // to any of them must live as long as the process, as PyTorch's own do.
+//
+// PyTorch's pluggable allocator has no statistics, which rules out cudnn.benchmark, and does not
+// open a pool to a second GPU. Allocating on another stream during a capture may spoil the capture.
 #ifndef MEGCORE_PLUGGABLE_H_
 #define MEGCORE_PLUGGABLE_H_
 
@@ -14,6 +17,7 @@ extern "C" {
 MEGCORE_API void* megcoreTorchCudaAlloc(size_t size, int device, void* stream);
 MEGCORE_API void* megcoreTorchNpuAlloc(size_t size, int device, void* stream);
 
+// These take four arguments, although the frameworks' docstrings show three.
 // `stream` is that of the allocation. Destructors call these, so a failure is only logged. They
 // never wait. Memory that other streams may use is held. Once there are 64 MiB or 4096 blocks of
 // it, or memory runs out, an allocation waits for all devices and releases it. On Ascend those are

@@ -123,6 +123,8 @@ class CudaAllocator(unittest.TestCase):
         headers = _cuda_headers.options(int((torch.version.cuda or "13").split(".")[0]))
         options = [*_shims._compile_options(), *headers, "-fsyntax-only", "-Wall", "-Wextra"]
         options += ["-Werror", "-Wsuggest-override", "-Wno-error=suggest-override"]
+        # As one source, like the package, so that private names must not clash.
+        options += [f"-include{x}" for x in _shims._SOURCES.glob("allocator/*.cc")]
         command = ["g++", *options, str(_shims._SOURCES / "cuda_allocator.cc")]
         result = subprocess.run(command, capture_output=True, text=True)
         self.assertEqual(result.returncode, 0, result.stderr)

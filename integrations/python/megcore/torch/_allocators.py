@@ -26,7 +26,19 @@ def use_cpu_allocator() -> Device:
 
 
 def use_cuda_allocator() -> None:
-    """Replaces PyTorch's CUDA allocator. Call it before anything uses CUDA."""
+    """Replaces PyTorch's CUDA allocator. Call it before anything uses CUDA.
+
+    `torch.cuda.get_allocator_backend()` then gives "megcore". Pinned memory stays PyTorch's.
+
+    The statistics include what the program allocates through megcore itself, and sizes are not
+    rounded. The figures for small and large pools, segments, split blocks and running totals of
+    bytes are 0. A snapshot has at most 4,194,304 entries of history for each GPU, and no
+    annotations. The memory fraction sets the device's limit, and a fraction of 1 lifts it.
+
+    The first call needs the CUDA runtime's headers, of PyTorch's major version of CUDA. It looks
+    in pip's packages, the conda environment, CUDA_HOME, CUDA_PATH, /usr/local/cuda and
+    /usr/include. It needs neither a toolkit nor a GPU.
+    """
     if not torch.backends.cuda.is_built() or not torch.version.cuda:
         raise Error(f"PyTorch {torch.__version__} was built without CUDA")
     _shims.require_release(2, 10, "the CUDA allocator")
