@@ -112,6 +112,14 @@ class CudaAllocator : public testing::Test {
     }
   }
 
+  // The first round makes the pool ask whether a stream is idle.
+  void unmapWhatSeemsIdle() {
+    for (int round = 0; round < 2; ++round) {
+      letIdleStreamsCatchUp();
+      megcoreTrimMemory(ours.streams().device(0), 0);
+    }
+  }
+
   // As torch.cuda.use_mem_pool.
   template <typename Work>
   void inPool(PoolId pool, Work work) {
@@ -252,12 +260,11 @@ TEST_F(CudaAllocator, CoversTheStreamThatIsCurrentAtTheFree) {
   void* kept = take(main);
   void* gradient = take(side);
   cuda::fill(gradient, 3, side.native);
-  follow(reader, side);
+  EXPECT_EQ(cuda::read(gradient, side.native), 3);
   cuda::pause(reader.native, true);
   copy(kept, gradient, reader);
   ours.free(gradient, [&](int) { return reader; });
-  letIdleStreamsCatchUp();
-  megcoreTrimMemory(ours.streams().device(0), 0);
+  unmapWhatSeemsIdle();
   void* next = take(main);
   cuda::fill(next, 4, main.native);
   EXPECT_EQ(cuda::read(next, main.native), 4);
@@ -347,8 +354,7 @@ TEST_F(CudaAllocator, AResultOutlivesItsGraphAndItsLastReader) {
   cuda::pause(main.native, true);
   copy(kept, output, main);
   drop({output});
-  letIdleStreamsCatchUp();
-  megcoreTrimMemory(ours.streams().device(0), 0);
+  unmapWhatSeemsIdle();
   cuda::pause(main.native, false);
   EXPECT_EQ(cuda::read(kept, main.native), 3);
   drop({kept});
@@ -474,10 +480,7 @@ TEST_F(CudaAllocator, ACheckpointDoesNotUnmapAWarmUpsResultUnderItsReader) {
   cuda::pause(main.native, true);
   copy(kept, result, main);
   EXPECT_EQ(ours.restore(state), std::vector{result});
-  for (int round = 0; round < 2; ++round) {
-    letIdleStreamsCatchUp();
-    megcoreTrimMemory(ours.streams().device(0), 0);
-  }
+  unmapWhatSeemsIdle();
   cuda::pause(main.native, false);
   EXPECT_EQ(cuda::read(kept, main.native), 5);
   drop({kept});
