@@ -27,13 +27,19 @@ void requireNoTaskQueue() {
        "TASK_QUEUE_ENABLE=0");
 }
 
+// The frameworks do not say which stream is current at a free. That of the thread's latest
+// allocation stands for it.
+thread_local std::pair<const Allocator*, Stream> latest;
+
 class Pluggable {
  public:
   explicit Pluggable(const Vendor& vendor) : allocator(vendor) {}
 
   void* allocate(size_t size, Stream stream) {
     if (size != 0 && allocator.streams().captureOf(stream) != 0) refuseCapture();
-    return allocator.allocate(size, stream);
+    void* address = allocator.allocate(size, stream);
+    if (address != nullptr) latest = {&allocator, stream};
+    return address;
   }
 
   void free(void* address, Stream stream) noexcept {
@@ -43,7 +49,11 @@ class Pluggable {
       if (!isToldOfStreams_ || allocator.streams().captureOf(stream) != 0) {
         allocator.recordStream(address, std::nullopt);
       }
-      if (allocator.free(address)) return;
+      const auto current = [&](int ordinal) {
+        return latest.first == &allocator && latest.second.ordinal == ordinal ? latest.second
+                                                                              : stream;
+      };
+      if (allocator.free(address, current)) return;
       megcoreSetLastError(megcoreErrorInvalidArgument, "the allocator did not give this address");
     } catch (const std::exception& error) {
       megcoreSetLastError(megcoreErrorBackend, error.what());

@@ -239,6 +239,19 @@ TEST_P(Pluggable, ARecordedStreamFinishesBeforeTheMemoryIsReused) {
   expectNoReuseUntil(address, kDevice, other);
 }
 
+TEST_P(Pluggable, SoDoesTheStreamThatAllocatedLast) {
+  void* gradient = alloc(other);
+  void* result = alloc(stream);
+  vendor.pause(stream, true);
+  vendor.fill(gradient, 1, stream);
+  free(gradient, other);
+  void* next = alloc(other);
+  EXPECT_NE(next, gradient);
+  vendor.pause(stream, false);
+  free(next, other);
+  free(result, stream);
+}
+
 // The hook does not say whose stream it is. Device 0 never allocates on CUDA.
 TEST_P(Pluggable, SoDoesAStreamOfAnotherDevice) {
   if (&vendor == &kNpu) vendor.free(vendor.alloc(1, 0, nullptr), 1, 0, nullptr);
