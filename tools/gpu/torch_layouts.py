@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, Callable
 
 import torch
-from megcore._library import Sized, check, core
+from megcore._abi import StridedCopy
+from megcore._library import check, core
 
 import megcore
 
@@ -23,27 +24,14 @@ UPLOAD, WITHIN = 1, 3
 TYPES = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class Copy(Sized):
-    _fields_ = [
-        ("dst", ctypes.c_void_p),
-        ("src", ctypes.c_void_p),
-        ("kind", ctypes.c_int),
-        ("elementSize", ctypes.c_size_t),
-        ("rank", ctypes.c_size_t),
-        ("shape", ctypes.c_size_t * 8),
-        ("dstStrides", ctypes.c_ssize_t * 8),
-        ("srcStrides", ctypes.c_ssize_t * 8),
-    ]
-
-
 def read_layouts(path: Path) -> Any:
     rows = "".join(line for line in path.read_text().splitlines() if line.startswith("{"))
     return ast.literal_eval("[" + rows.replace("{", "[").replace("}", "]") + "]")
 
 
-def describe(dst: torch.Tensor, src: torch.Tensor) -> Copy:
+def describe(dst: torch.Tensor, src: torch.Tensor) -> StridedCopy:
     size = dst.element_size()
-    return Copy(
+    return StridedCopy(
         dst=dst.data_ptr(),
         src=src.data_ptr(),
         kind=WITHIN if src.device == dst.device else UPLOAD,
