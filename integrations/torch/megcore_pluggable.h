@@ -22,7 +22,8 @@ MEGCORE_API void* megcoreTorchNpuAlloc(size_t size, int device, void* stream);
 // never wait. Memory that other streams may use is held. Once there are 64 MiB or 4096 blocks of
 // it, or memory runs out, an allocation waits for all devices and releases it. On Ascend those are
 // the devices that have allocated. `stream` must have waited for any other stream's use before the
-// free, unless that use is recorded or the hook for recording is not set.
+// free, unless that use is recorded or the hook for recording is not set. The stream of the
+// calling thread's latest allocation counts as recorded.
 MEGCORE_API void megcoreTorchCudaFree(void* address, size_t size, int device,
                                       void* stream) noexcept;
 MEGCORE_API void megcoreTorchNpuFree(void* address, size_t size, int device, void* stream) noexcept;
