@@ -77,7 +77,7 @@ class Call {
     replaceTensors(value, [&](const at::Tensor& tensor) {
       if (tensor.is_cpu()) return tensor;
       if (isWritten(argument)) written_.push_back(tensor);
-      return mirror_.twin(tensor, /*isRead=*/!argument.is_out());
+      return mirror_.twin(tensor, /*isRead=*/!isOnlyWritten(argument));
     });
   }
 
@@ -112,6 +112,12 @@ class Call {
     return (argument.alias_info() && argument.alias_info()->isWrite()) ||
            (updatesStatistics_ &&
             (argument.name() == "running_mean" || argument.name() == "running_var"));
+  }
+
+  // A schema calls any keyword argument that is changed an output. Only PyTorch's own operators
+  // promise not to read such a one.
+  bool isOnlyWritten(const c10::Argument& argument) const {
+    return argument.is_out() && op_.operator_name().getNamespace() == "aten";
   }
 
   const c10::OperatorHandle& op_;

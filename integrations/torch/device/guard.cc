@@ -1,6 +1,8 @@
 // What torch.Stream, torch.Event, torch.accelerator and autograd ask of a device.
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <memory>
+#include <mutex>
 #include <utility>
 
 #include "devices.h"
@@ -8,6 +10,24 @@
 
 namespace megcore::pytorch {
 namespace {
+
+// megcore's events never change, so recording one of PyTorch's again makes another. A second thread
+// may still be waiting for the former.
+class LatestEvent {
+ public:
+  std::shared_ptr<const Event> get() {
+    const std::lock_guard guard(lock_);
+    return event_;
+  }
+  void set(std::shared_ptr<const Event> event) {
+    const std::lock_guard guard(lock_);
+    event_.swap(event);
+  }
+
+ private:
+  std::mutex lock_;
+  std::shared_ptr<const Event> event_;
+};
 
 class GuardImpl final : public c10::impl::DeviceGuardImplInterface {
  public:
@@ -57,14 +77,15 @@ class GuardImpl final : public c10::impl::DeviceGuardImplInterface {
     recordUse(data.get(), streamOf(stream));
   }
 
-  // megcore's events never change, so recording one of PyTorch's again makes another.
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex,
               c10::EventFlag flag) const override {
     const unsigned flags = flag == c10::EventFlag::BACKEND_DEFAULT ? megcoreEventTiming : 0;
-    delete asEvent(std::exchange(*event, new Event(streamOf(stream), flags)));
+    auto fresh = std::make_shared<const Event>(streamOf(stream), flags);
+    if (*event == nullptr) *event = new LatestEvent;
+    static_cast<LatestEvent*>(*event)->set(std::move(fresh));
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
-    delete asEvent(event);
+    delete static_cast<LatestEvent*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
     if (event != nullptr) asEvent(event)->holdBack(streamOf(stream));
@@ -80,7 +101,9 @@ class GuardImpl final : public c10::impl::DeviceGuardImplInterface {
   }
 
  private:
-  static Event* asEvent(void* event) { return static_cast<Event*>(event); }
+  static std::shared_ptr<const Event> asEvent(void* event) {
+    return static_cast<LatestEvent*>(event)->get();
+  }
   static c10::Stream named(c10::Device device, c10::StreamId id) {
     return c10::Stream(c10::Stream::UNSAFE, deviceOf(device).id(), id);
   }

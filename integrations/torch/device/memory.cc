@@ -47,21 +47,13 @@ void tellProfiler(void* address, int64_t change, Device& device) {
                                    device.id());
 }
 
-// A failure of `stream` is not the block's concern, and stays for that stream's next call.
-void waitQuietly(Stream& stream) {
-  megcoreEvent_t event = nullptr;
-  stream.tryRun([&](auto handle) { return megcoreRecordEvent(handle, &event, 0); });
-  megcoreSynchronizeEvent(event, -1);
-  megcoreDestroyEvent(event);
-}
-
 void freeBlock(void* address, const Block& block) {
   if (block.stream != nullptr && block.others.empty()) {
     block.stream->tryRun([&](auto handle) { return megcoreFreeAsync(handle, address); });
     return;
   }
   for (Stream* other : block.others) {
-    if (other->device() != block.device->handle()) waitQuietly(*other);
+    if (other->device() != block.device->handle()) other->waitQuietly();
   }
   // This holds the memory back for every stream of its own device, and does not wait.
   megcoreFree(block.device->handle(), address);
@@ -84,9 +76,10 @@ c10::DataPtr adopt(void* address, Block block) {
   return {address, address, releaseBlock, place};
 }
 
+// Programs call this while they handle an error, and a lost device must not hinder the others.
 void trimEveryDevice() {
   for (c10::DeviceIndex i = 0; i < deviceCount(); ++i) {
-    deviceAt(i).synchronize();
+    for (Stream* stream : deviceAt(i).usedStreams()) stream->waitQuietly();
     require(megcoreTrimMemory(deviceAt(i).handle(), 0));
   }
 }
@@ -136,9 +129,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    megcoreDeviceInfo_t info{};
-    info.structSize = sizeof info;
-    require(megcoreGetDeviceInfo(deviceAt(index).handle(), &info));
+    const megcoreDeviceInfo_t info = deviceInfo(deviceAt(index).handle());
     return {info.freeBytes, info.totalBytes};
   }
 

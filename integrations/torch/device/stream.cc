@@ -25,11 +25,17 @@ megcoreComputingHandle_t Stream::handle() {
 }
 
 void Stream::reportFailure(megcoreComputingHandle_t handle) {
-  const std::unique_lock guard(lock_);
-  if (handle == nullptr || handle != handle_) return;
-  const megcoreStatus_t status = c::megcoreSynchronize(handle);
+  // Other threads go on using the stream during this wait, and its work may need one of them.
+  const megcoreStatus_t status = tryRun([&](megcoreComputingHandle_t current) {
+    return handle != nullptr && handle == current ? c::megcoreSynchronize(handle) : megcoreSuccess;
+  });
   if (status == megcoreSuccess) return;
+  TORCH_CHECK(status != megcoreErrorForked,
+              "a forked process cannot use its parent's megcore devices. Keep its tensors on the "
+              "CPU, or start it with multiprocessing's 'spawn' method");
   const std::string message = megcoreGetLastError();
+  const std::unique_lock guard(lock_);
+  if (handle != handle_) return;
   megcoreComputingHandle_t fresh = nullptr;
   // A lost device makes no handle, and goes on failing.
   if (createHandle(&fresh) != megcoreSuccess) fail(status, message);
@@ -41,6 +47,10 @@ void Stream::reportFailure(megcoreComputingHandle_t handle) {
 
 void Stream::synchronize() {
   run(c::megcoreSynchronize);
+}
+
+void Stream::waitQuietly() {
+  tryRun(c::megcoreSynchronize);
 }
 
 void Stream::close() {

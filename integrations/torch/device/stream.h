@@ -46,6 +46,8 @@ class Stream {
   void reportFailure(megcoreComputingHandle_t handle);
 
   void synchronize();
+  // Leaves a failure for the stream's next call to throw.
+  void waitQuietly();
   void close();
 
  private:

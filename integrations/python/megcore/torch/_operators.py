@@ -33,7 +33,8 @@ def _run(kernel: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str
     if any(x.device != device for x in tensors):
         return NotImplemented
     try:
-        return kernel(_devices.queue_for(device, tensors), *arguments, **named)
+        with torch.accelerator.device_index(device.index):
+            return kernel(_devices.queue_for(device, tensors), *arguments, **named)
     except Error:
         _devices.adapter().report_failure(device)
         raise
@@ -48,6 +49,16 @@ def _as_given(value: Any, declared: Any) -> Any:
     tensor = torch.scalar_tensor(value, dtype=dtype, device="cpu")
     _devices.adapter().mark_as_number(tensor)
     return tensor
+
+
+def _hide_from_compiler(function: Callable[..., Any]) -> None:
+    """As torch.compiler.disable, which would take seconds to import the compiler.
+
+    Where a compiled function runs an operator eagerly, its kernel would be compiled too.
+    """
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
 def _name(operator: Any) -> str:
@@ -65,8 +76,9 @@ def _name(operator: Any) -> str:
 def register_operator(operator: Any) -> Callable[[Kernel], Kernel]:
     """A decorator that makes a function the kernel of one overload, on every megcore device.
 
-    The function gets the queue of the current stream, and then the operator's own arguments. If it
-    returns NotImplemented, the call goes to the kernel that was there before, or else to the CPU.
+    The function gets the queue of the current stream, and then the operator's own arguments, with
+    a number where the caller gave one for a tensor. Their device is the current one meanwhile. If
+    it returns NotImplemented, the call goes to the kernel that was there before, or else to the CPU.
     """
     _devices.adapter()
     name = _name(operator)
@@ -81,6 +93,7 @@ def register_operator(operator: Any) -> Callable[[Kernel], Kernel]:
                 return former.call_boxed(keys, *map(_as_given, arguments, types), **named)
             return result
 
+        _hide_from_compiler(dispatch)
         library = torch.library.Library(operator.namespace, "IMPL")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
 from typing import Any
 
@@ -28,12 +29,25 @@ def _require_free_slot() -> None:
         )
 
 
+def _finish_work(index: int) -> None:
+    """Queued work may call into Python, and a failure that nothing has raised yet gets printed."""
+    if torch.megcore.is_initialized():
+        torch.accelerator.synchronize(index)
+
+
+def _add(device: Device) -> None:
+    index = torch.ops._megcore.add(device.spec).index
+    _devices.registered.append(device)
+    atexit.register(_finish_work, index)
+
+
 def _register_first(device: Device) -> None:
     _shims.require_release(2, 10, "a megcore device")
-    _require_free_slot()
+    # An earlier try may have loaded the adapter, and then failed to open its device.
+    if not hasattr(torch.ops._megcore, "add"):
+        _require_free_slot()
     shim = _shims.load("device/*.cc", libraries=("torch_cpu",), options=("-ftree-vectorize",))
-    torch.ops._megcore.add(device.spec)
-    _devices.registered.append(device)
+    _add(device)
     # It takes names from torch.accelerator, which the allocators' older releases do not have.
     from . import _torch_module
 
@@ -48,13 +62,14 @@ def register_device(spec: str | Device | None = None) -> Any:
     """Makes a megcore device one of PyTorch's, and returns the `torch.device`.
 
     `spec` is as for `megcore.Device`. The first device is megcore:0, the next megcore:1, and one
-    that is registered already keeps its index. Call it while no other thread uses PyTorch.
+    that is registered already keeps its index. There can be 64. Call it while no other thread uses
+    PyTorch.
     """
-    device = spec if isinstance(spec, Device) else Device(spec)
+    # The caller may close its own object.
+    device = Device(spec.spec if isinstance(spec, Device) else spec)
     with _lock:
         if not _devices.registered:
             _register_first(device)
         elif device not in _devices.registered:
-            _devices.adapter().add(device.spec)
-            _devices.registered.append(device)
+            _add(device)
         return torch.device(_devices.TYPE, _devices.registered.index(device))

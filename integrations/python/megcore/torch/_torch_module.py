@@ -69,14 +69,20 @@ def device(device: DeviceName) -> Any:
     return torch.accelerator.device_index(resolve(device).index)
 
 
+def _stream_beside(other: Any, number: int) -> Any:
+    return Stream(stream_id=number, device_index=other.device_index, device_type=other.device_type)
+
+
 def stream(stream: Any) -> Any:
     """A context in which this is the current stream. None changes nothing."""
-    return contextlib.nullcontext() if stream is None else stream
+    if stream is None:
+        return contextlib.nullcontext()
+    # A Stream keeps in itself what it has to restore, so two threads cannot enter the same object.
+    return _stream_beside(stream, stream.stream_id)
 
 
 def default_stream(device: DeviceName = None) -> Any:
-    current = current_stream(device)
-    return Stream(stream_id=0, device_index=current.device_index, device_type=current.device_type)
+    return _stream_beside(current_stream(device), 0)
 
 
 def get_amp_supported_dtype() -> list[Any]:
