@@ -89,6 +89,14 @@ def test_another_library_s_operator_falls_back_with_its_views(sim):
     assert x.tolist() == [0] * 31 + [1] * 9
 
 
+def test_another_library_s_operator_may_read_a_keyword_argument_that_it_changes(sim):
+    library = torch.library.Library("megcore_test", "DEF")
+    library.define("tally(Tensor x, *, Tensor(a!) total) -> Tensor(a!)")
+    library.impl("tally", lambda x, *, total: total.add_(x), "CPU")
+    tally = torch.ops.megcore_test.tally
+    agree(sim, lambda x, y: tally(x, total=y), torch.randn(9), torch.randn(9))
+
+
 def test_an_operator_whose_general_kernel_only_throws(sim):
     agree(sim, torch.Tensor.conj_physical_, torch.randn(3, dtype=torch.complex64))
 
@@ -146,9 +154,33 @@ def test_a_kernel_leaves_mistakes_to_the_cpu(sim):
         torch.mm(x.view(2, 3), x.view(2, 3), out=x.new_empty(2, 3))
 
 
-def test_the_manual_s_first_example(sim, capsys):
-    runpy.run_path(str(Path(__file__).with_name("first_sample.py")))
-    assert capsys.readouterr().out.startswith(f"{sim} [8.0, 8.0]\n[('aten::")
+def test_a_kernel_runs_with_its_own_device_current(sim):
+    library = torch.library.Library("megcore_kernels", "DEF")
+    library.define("make(Tensor x) -> Tensor")
+    make = torch.ops.megcore_kernels.make.default
+    megcore.torch.register_operator(make)(lambda queue, x: torch.ones(2, device="megcore"))
+    other = megcore.torch.register_device("minimal")
+    assert make(torch.ones(1, device=other)).device == other
+    assert torch.megcore.current_device() == sim.index
+
+
+def test_the_compiler_leaves_kernels_alone(sim):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    eager = torch.compiler.disable(lambda x: x + x @ x, recursive=False)
+    result = torch.compile(lambda x: eager(x.abs()), backend=backend)(torch.ones(2, 2, device=sim))
+    assert result.tolist() == [[3, 3]] * 2 and graphs == [["abs"]]
+
+
+@pytest.mark.parametrize("spec", ["sim", "minimal"])
+def test_the_manual_s_first_example(spec, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["train.py", spec])
+    device = runpy.run_path(str(Path(__file__).with_name("first_sample.py")))["device"]
+    assert capsys.readouterr().out.startswith(f"{device} learned 3.00\n[('aten::")
 
 
 def test_the_manual_s_operator(sim):

@@ -29,6 +29,43 @@ def test_a_slot_that_is_taken_is_refused():
     assert "'npu' holds it" in log
 
 
+def test_a_program_with_mishaps():
+    log = run("""
+        import ctypes, os, sys, time
+        core = ctypes.CDLL(str(megcore.library_path()))
+
+        # The second to open the device is the adapter, which is loaded by then.
+        core.megcoreSetFaults(b"open:2")
+        try:
+            megcore.torch.register_device("cpu")
+        except RuntimeError:
+            print("first try failed", file=sys.stderr)
+        with megcore.Device("cpu") as chip:
+            device = megcore.torch.register_device(chip)
+        x = torch.ones(3, device=device)
+        assert (x + x).tolist() == [2] * 3
+
+        if os.fork() == 0:
+            for use in (x.cpu, x.cpu, lambda: x.add_(x)):
+                try:
+                    use()
+                except RuntimeError as error:
+                    print(error, file=sys.stderr)
+            sys.exit()
+        assert os.wait()[1] == 0
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        def late(user, status):
+            time.sleep(0.5)
+            print("ran at exit", file=sys.stderr)
+            return status
+
+        core.megcoreDispatch(ctypes.c_void_p(megcore.torch.current_queue().handle), late, None)
+    """)
+    assert "first try failed" in log and "ran at exit" in log
+    assert log.count("a forked process cannot use") == 3
+
+
 def test_a_program_from_its_first_line_to_its_exit_has_no_report():
     log = run("""
         import ctypes

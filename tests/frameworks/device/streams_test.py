@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import threading
+import time
 
 import megcore.torch
 import pytest
@@ -11,16 +12,17 @@ import torch
 import megcore
 
 MIB = 1 << 20
+CORE = ctypes.CDLL(str(megcore.library_path()))
+CORE.megcoreGetFaultCount.restype = ctypes.c_uint64
 
 
 @contextlib.contextmanager
 def faults(rules):
-    set_faults = ctypes.CDLL(str(megcore.library_path())).megcoreSetFaults
-    assert set_faults(rules.encode()) == 0
+    assert CORE.megcoreSetFaults(rules.encode()) == 0
     try:
         yield
     finally:
-        set_faults(None)
+        CORE.megcoreSetFaults(None)
 
 
 def test_streams_wait_for_each_other(device):
@@ -65,6 +67,27 @@ def test_each_thread_has_its_own_current_stream(sim):
     assert seen == [torch.megcore.default_stream(sim)]
 
 
+def test_two_threads_can_be_in_one_stream_s_context(sim):
+    shared, outer = torch.Stream(sim), torch.Stream(sim)
+    entered, left, seen = threading.Event(), threading.Event(), []
+
+    def visit():
+        with torch.megcore.stream(shared):
+            entered.set()
+            left.wait(60)
+        seen.append(torch.megcore.current_stream(sim))
+
+    thread = threading.Thread(target=visit)
+    with outer:
+        with torch.megcore.stream(shared):
+            thread.start()
+            entered.wait(60)
+        seen.append(torch.megcore.current_stream(sim))
+    left.set()
+    thread.join()
+    assert seen == [outer, torch.megcore.default_stream(sim)]
+
+
 @pytest.mark.parametrize("use", [torch.clone, lambda x: x + x], ids=["copy", "kernel"])
 def test_memory_is_kept_for_another_stream_without_record_stream(device, use):
     main, side = torch.accelerator.current_stream(device), torch.Stream(device)
@@ -84,9 +107,8 @@ def test_record_stream_keeps_memory_for_work_that_pytorch_does_not_see(device):
     side.wait_stream(main)
     with side:
         queue = ctypes.c_void_p(megcore.torch.current_queue(device).handle)
-    copy = ctypes.CDLL(str(megcore.library_path())).megcoreMemcpy
     ends = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (y, x)]
-    assert copy(queue, *ends, ctypes.c_size_t(x.nbytes), 3) == 0
+    assert CORE.megcoreMemcpy(queue, *ends, ctypes.c_size_t(x.nbytes), 3) == 0
     x.record_stream(side)
     del x
     torch.zeros(4096, device=device)
@@ -216,6 +238,54 @@ def test_a_failure_that_reaches_two_streams_is_raised_once_for_the_device(sim):
     torch.accelerator.synchronize()
 
 
+def test_a_thread_that_meets_an_error_does_not_hold_up_the_others():
+    device = megcore.torch.register_device("cpu")
+    x, gate, opened = torch.ones(8, device=device), threading.Event(), []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    def hold(user, status):
+        opened.append(gate.wait(20))
+        return status
+
+    def record_and_open():
+        while CORE.megcoreGetFaultCount() == 0:
+            time.sleep(0.01)
+        time.sleep(0.05)
+        megcore.torch.current_queue(device).record()
+        gate.set()
+
+    queue = ctypes.c_void_p(megcore.torch.current_queue(device).handle)
+    assert CORE.megcoreDispatch(queue, hold, None) == 0
+    with faults("fill:1"), pytest.raises(RuntimeError, match="injected fault"):
+        threading.Thread(target=record_and_open, daemon=True).start()
+        x.zero_()
+    assert opened == [True]
+
+
+def test_a_lost_device_keeps_raising_and_the_others_go_on(sim):
+    lost = megcore.torch.register_device("minimal")
+    x = torch.ones(8, device=lost)
+    with faults("any,lose,device=minimal"):
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="(?i)lost"):
+                x.cpu()
+        torch.empty(64 * MIB, dtype=torch.uint8, device=sim)
+        reserved = torch.accelerator.memory_reserved(sim)
+        torch.accelerator.empty_cache()
+        assert torch.accelerator.memory_reserved(sim) <= reserved - 64 * MIB
+        assert torch.ones(8, device=sim).sum().item() == 8
+    with pytest.raises(RuntimeError, match="can be used again"):
+        x.cpu()
+
+
+def test_emptying_the_cache_leaves_a_failure_to_its_stream(sim):
+    with faults("fill:1,async"):
+        torch.zeros(8, device=sim)
+    torch.accelerator.empty_cache()
+    with pytest.raises(RuntimeError, match="injected fault"):
+        torch.accelerator.synchronize()
+
+
 def test_any_refused_call_of_a_step_leaves_the_device_usable(sim):
     def step():
         layer = torch.nn.Linear(3, 3).to(sim)
@@ -227,6 +297,7 @@ def test_any_refused_call_of_a_step_leaves_the_device_usable(sim):
         try:
             with faults(f"any:{call}"):
                 assert step() == [4] * 3
+                assert CORE.megcoreGetFaultCount() == 0, "a failure was swallowed"
             break
         except RuntimeError as error:
             assert "injected fault" in str(error)
