@@ -34,7 +34,7 @@ static mc_atlas_device devices[MC_ATLAS_MAX_DEVICES];
 static const chip* find_chip(void) {
   const char* name = mc_atlas_soc_name();
   const chip* found = chips;
-  while (strncmp(name, found->prefix, strlen(found->prefix)) != 0) ++found;
+  while (!mc_atlas_is_of(name, found->prefix)) ++found;
   return found;
 }
 
@@ -191,23 +191,23 @@ const megcoreBackend_t* mc_atlas_backend(const megcoreBackendServices_t* service
                                    .current = current,
                                    .extension = extension};
   mc_atlas_services = services;
-  mc_atlas_add_memory(&table);
-  mc_atlas_add_copies(&table);
-  mc_atlas_add_pieces(&table);
-  mc_atlas_add_fills(&table);
-  mc_atlas_add_stream_operations(&table);
-  mc_atlas_add_reductions(&table);
-  mc_atlas_add_pages(&table);
-  mc_atlas_add_mappings(&table);
-  mc_atlas_add_special_memory(&table);
-  mc_atlas_add_registration(&table);
-  mc_atlas_add_peers(&table);
-  mc_atlas_add_queues(&table);
-  mc_atlas_add_events(&table);
-  mc_atlas_add_callbacks(&table);
-  mc_atlas_add_modules(&table);
-  mc_atlas_add_captures(&table);
-  mc_atlas_add_graphs(&table);
-  mc_atlas_add_nodes(&table);
+  mc_atlas_add_memory_slots(&table);
+  mc_atlas_add_copy_slots(&table);
+  mc_atlas_add_piece_slots(&table);
+  mc_atlas_add_fill_slots(&table);
+  mc_atlas_add_stream_operation_slots(&table);
+  mc_atlas_add_reduction_slots(&table);
+  mc_atlas_add_page_slots(&table);
+  mc_atlas_add_mapping_slots(&table);
+  mc_atlas_add_special_memory_slots(&table);
+  mc_atlas_add_registration_slots(&table);
+  mc_atlas_add_peer_slots(&table);
+  mc_atlas_add_queue_slots(&table);
+  mc_atlas_add_event_slots(&table);
+  mc_atlas_add_callback_slots(&table);
+  mc_atlas_add_module_slots(&table);
+  mc_atlas_add_capture_slots(&table);
+  mc_atlas_add_graph_slots(&table);
+  mc_atlas_add_node_slots(&table);
   return &table;
 }

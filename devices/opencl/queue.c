@@ -55,7 +55,7 @@ static megcoreStatus_t create_queue(void* opened, void** queue) {
 static void destroy_queue(void* device, void* wrapped) {
   (void)device;
   mc_cl_queue* queue = wrapped;
-  mc_cl_runner_stop(queue->runner);
+  mc_worker_stop(queue->worker);
   mc_cl_history_release(queue->history);
   clReleaseCommandQueue(queue->native);
   free(queue);
@@ -119,7 +119,7 @@ static megcoreStatus_t enter(void* device, void* wrapped, megcoreStatus_t (*func
   return status != megcoreSuccess ? status : mc_cl_check(code, "clFlush");
 }
 
-void mc_cl_queue_slots(megcoreBackend_t* table) {
+void mc_cl_add_queue_slots(megcoreBackend_t* table) {
   table->createQueue = create_queue;
   table->destroyQueue = destroy_queue;
   table->synchronizeQueue = synchronize_queue;

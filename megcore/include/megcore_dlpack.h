@@ -7,14 +7,13 @@
 #define MEGCORE_DLPACK_H_
 
 #include "megcore_buffer.h"
+#include "megcore_copy_types.h" /* MEGCORE_MAX_TENSOR_RANK */
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 struct DLManagedTensorVersioned;
-
-#define MEGCORE_MAX_TENSOR_RANK 64
 
 /* Where a tensor's elements lie in a buffer, in DLPack's terms. */
 typedef struct {
@@ -41,7 +40,8 @@ MEGCORE_API megcoreStatus_t megcoreExportDLPack(struct DLManagedTensorVersioned*
  * null, and its arrays are valid until this buffer is destroyed.
  *
  * One of megcore's own tensors becomes a view of the buffer that it came from. Any other OpenCL
- * tensor is refused with megcoreErrorUnsupported. */
+ * tensor is refused with megcoreErrorUnsupported. CUDA also takes kDLCUDAManaged, and a kDLExtDev
+ * tensor works if the backend takes its address in a copy. */
 MEGCORE_API megcoreStatus_t megcoreImportDLPack(megcoreBuffer_t* buffer,
                                                 megcoreDeviceHandle_t device,
                                                 struct DLManagedTensorVersioned* tensor,
