@@ -152,11 +152,12 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 }
 
 // PyTorch has kernels of these for any device, so they would not reach the fallback. Those of the
-// norms and addr take many steps that would each fall back, and the others only throw.
+// norms and addr take many steps that would each fall back, those of the losses warn that their
+// output was resized, and the others only throw.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
-  for (const char* name :
-       {"convolution", "_convolution", "convolution_backward", "native_layer_norm",
-        "native_group_norm", "addr", "addr.out", "conj_physical_", "mode.values"}) {
+  for (const char* name : {"convolution", "_convolution", "convolution_backward",
+                           "native_layer_norm", "native_group_norm", "addr", "addr.out", "mse_loss",
+                           "smooth_l1_loss", "conj_physical_", "mode.values"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<fallBack<>>());
   }
 }

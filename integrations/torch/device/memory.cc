@@ -7,6 +7,13 @@
 #include <map>
 #include <utility>
 
+// Python's own, declared here so that the adapter compiles without Python's headers.
+extern "C" {
+int PyGILState_Check();
+void* PyEval_SaveThread();
+void PyEval_RestoreThread(void* state);
+}
+
 namespace megcore::pytorch {
 namespace {
 
@@ -76,10 +83,17 @@ c10::DataPtr adopt(void* address, Block block) {
   return {address, address, releaseBlock, place};
 }
 
+// PyTorch keeps the GIL while it empties a cache, and the queued work may need Python.
+void waitWithoutGil(const std::vector<Stream*>& streams) {
+  void* python = PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  for (Stream* stream : streams) stream->waitQuietly();
+  if (python != nullptr) PyEval_RestoreThread(python);
+}
+
 // Programs call this while they handle an error, and a lost device must not hinder the others.
 void trimEveryDevice() {
   for (c10::DeviceIndex i = 0; i < deviceCount(); ++i) {
-    for (Stream* stream : deviceAt(i).usedStreams()) stream->waitQuietly();
+    waitWithoutGil(deviceAt(i).usedStreams());
     require(megcoreTrimMemory(deviceAt(i).handle(), 0));
   }
 }

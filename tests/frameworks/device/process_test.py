@@ -39,12 +39,24 @@ def test_a_program_with_mishaps():
         try:
             megcore.torch.register_device("cpu")
         except RuntimeError:
-            print("first try failed", file=sys.stderr)
+            print("failed", file=sys.stderr)
         with megcore.Device("cpu") as chip:
             device = megcore.torch.register_device(chip)
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        def late(user, status):
+            time.sleep(0.2)
+            print("late", file=sys.stderr)
+            return status
+
+        queue = ctypes.c_void_p(megcore.torch.current_queue(device).handle)
+        for wait in (lambda: torch.accelerator.synchronize(0), torch.accelerator.empty_cache):
+            core.megcoreDispatch(queue, late, None)
+            wait()
+            print("waited", file=sys.stderr)
+
         x = torch.ones(3, device=device)
         assert (x + x).tolist() == [2] * 3
-
         if os.fork() == 0:
             for use in (x.cpu, x.cpu, lambda: x.add_(x)):
                 try:
@@ -54,15 +66,11 @@ def test_a_program_with_mishaps():
             sys.exit()
         assert os.wait()[1] == 0
 
-        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-        def late(user, status):
-            time.sleep(0.5)
-            print("ran at exit", file=sys.stderr)
-            return status
-
-        core.megcoreDispatch(ctypes.c_void_p(megcore.torch.current_queue().handle), late, None)
+        print("exit", file=sys.stderr)
+        core.megcoreDispatch(queue, late, None)
     """)
-    assert "first try failed" in log and "ran at exit" in log
+    steps = [line for line in log.splitlines() if line.isalpha()]
+    assert steps == ["failed", "late", "waited", "late", "waited", "exit", "late"]
     assert log.count("a forked process cannot use") == 3
 
 

@@ -122,6 +122,7 @@ def disagreements(chosen, dtype, device, gradients=False):
     found, calls = {}, 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", "An output with one or more elements was resized")
         for op in chosen:
             try:
                 count = compare(op, dtype, device, gradients)

@@ -275,7 +275,7 @@ def test_a_lost_device_keeps_raising_and_the_others_go_on(sim):
         assert torch.accelerator.memory_reserved(sim) <= reserved - 64 * MIB
         assert torch.ones(8, device=sim).sum().item() == 8
     with pytest.raises(RuntimeError, match="can be used again"):
-        x.cpu()
+        torch.accelerator.synchronize(lost)
 
 
 def test_emptying_the_cache_leaves_a_failure_to_its_stream(sim):

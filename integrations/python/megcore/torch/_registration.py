@@ -54,6 +54,8 @@ def _register_first(device: Device) -> None:
     torch.utils.rename_privateuse1_backend(_devices.TYPE)
     torch._register_device_module(_devices.TYPE, _torch_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    # Until something has used the device, torch.accelerator.synchronize does not wait for it.
+    torch.accelerator.current_stream(0)
     _kernels.register(shim._name)
     _recurrent.register()
 

@@ -36,7 +36,7 @@ reset_peak_memory_stats = torch.accelerator.reset_peak_memory_stats
 
 
 def _lazy_init() -> None:
-    """Until it has called this, PyTorch 2.10 takes the device for idle and does not wait for it."""
+    """Unless it can call this, PyTorch 2.10 takes the device for idle and does not wait for it."""
 
 
 def is_available() -> bool:
