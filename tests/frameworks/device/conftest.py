@@ -13,6 +13,12 @@ import megcore
 SPECS = ["sim:0", "sim:1,opaque", "opencl", "vulkan", "cpu", "minimal"]
 
 
+def has_kernels(device):
+    """Whether the device takes the code of megcore's own add and matmul."""
+    formats = megcore.torch.current_queue(device).device.code_formats
+    return "host" in formats or "opencl-c" in formats
+
+
 @pytest.fixture(autouse=True)
 def hazards():
     """Every test runs under the checker, which must report nothing unless the test expects it."""

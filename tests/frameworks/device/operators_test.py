@@ -6,6 +6,7 @@ from pathlib import Path
 import megcore.torch
 import pytest
 import torch
+from conftest import has_kernels
 from megcore.torch import fallback_counts
 from torch.testing import assert_close
 
@@ -125,8 +126,7 @@ NATIVE = {
 def test_sums_and_products_run_on_a_device_that_takes_code(device, form):
     fallback_counts(reset=True)
     agree(device, NATIVE[form], *torch.randint(-9, 9, (2, 12, 1100)).float().unbind())
-    takes_code = bool(megcore.torch.current_queue(device).device.code_formats)
-    assert bool(fallback_counts()) != takes_code
+    assert bool(fallback_counts()) != has_kernels(device)
 
 
 DECLINED = {

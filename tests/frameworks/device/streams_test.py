@@ -8,6 +8,7 @@ import time
 import megcore.torch
 import pytest
 import torch
+from conftest import has_kernels
 
 import megcore
 
@@ -205,7 +206,7 @@ def wait_for_event(x):
 @pytest.mark.parametrize("rule", ["fill:1,async", "kernel:1,async"])
 def test_a_failure_is_raised_once(device, rule, notice):
     x = torch.ones(8, device=device)
-    if rule.startswith("kernel") and not megcore.torch.current_queue(device).device.code_formats:
+    if rule.startswith("kernel") and not has_kernels(device):
         rule = "copy:1,async"
     stream, event = torch.accelerator.current_stream(device), torch.Event(device)
     with pytest.raises(RuntimeError, match="injected fault"), faults(rule):
@@ -227,6 +228,21 @@ def test_a_kernel_that_meets_a_failure_raises_it_once(sim):
     with pytest.raises(RuntimeError, match="injected fault"):
         torch.add(x, x, out=x)
     assert (x + x).tolist() == [2] * 8
+
+
+def test_a_kernel_whose_stream_is_replaced_under_it_says_so(sim):
+    library = torch.library.Library("megcore_streams", "DEF")
+    library.define("wait(Tensor x) -> ()")
+
+    @megcore.torch.register_operator(torch.ops.megcore_streams.wait.default)
+    def wait(queue, x):
+        # As another thread might, between any two lines of a kernel.
+        with faults("fill:1,async"), pytest.raises(RuntimeError, match="injected fault"):
+            x.zero_().cpu()
+        queue.synchronize()
+
+    with pytest.raises(megcore.Error, match="Another call has raised"):
+        torch.ops.megcore_streams.wait(torch.ones(1, device=sim))
 
 
 def test_a_failure_that_reaches_two_streams_is_raised_once_for_the_device(sim):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
 from typing import Any, Union
 
 import torch
@@ -40,19 +39,24 @@ def resolve(device: DeviceName) -> Any:
     return named
 
 
-def queue_for(device: Any, tensors: Sequence[Any]) -> Queue:
-    """The current stream of a device with an index. The tensors' memory is kept for its work."""
-    return Queue.from_handle(adapter().queue_for(device, tensors), registered[device.index])
+def borrow(handle: int, device: Any) -> Queue:
+    """The queue of one of the streams of a device with an index."""
+    return Queue.from_handle(handle, registered[device.index])
 
 
 def current_queue(device: DeviceName = None) -> Queue:
     """PyTorch's current stream on a megcore device. Its `device` is the `megcore.Device`.
 
-    Ask again for each piece of work, since a stream gets a new queue after a failure.
+    Its `handle` is a megcoreComputingHandle_t for C code, and a tensor's `data_ptr()` is a megcore
+    address. Ask again for each piece of work, since a stream gets a new queue after a failure.
     """
-    return queue_for(resolve(device), [])
+    named = resolve(device)
+    return borrow(adapter().queue_for(named, []), named)
 
 
 def fallback_counts(*, reset: bool = False) -> collections.Counter[str]:
-    """How often each operator has run on the CPU for want of a kernel, on all megcore devices."""
+    """How often each operator has run on the CPU for want of a kernel, on all megcore devices.
+
+    A change of type within a device is counted as aten::copy_. `reset` starts the count again.
+    """
     return collections.Counter(adapter().fallbacks(reset))

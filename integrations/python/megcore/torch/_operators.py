@@ -32,12 +32,19 @@ def _run(kernel: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str
     device = tensors[0].device if tensors else _devices.resolve(named.get("device"))
     if any(x.device != device for x in tensors):
         return NotImplemented
+    adapter = _devices.adapter()
+    handle = adapter.queue_for(device, tensors)
     try:
         with torch.accelerator.device_index(device.index):
-            return kernel(_devices.queue_for(device, tensors), *arguments, **named)
-    except Error:
-        _devices.adapter().report_failure(device)
-        raise
+            return kernel(_devices.borrow(handle, device), *arguments, **named)
+    except Error as error:
+        adapter.report_failure(device)
+        if adapter.queue_for(device, []) == handle:
+            raise
+        raise Error(
+            "the operator did not run, because its stream had failed. Another call has raised "
+            "that failure meanwhile, and the stream can be used again"
+        ) from error
 
 
 def _as_given(value: Any, declared: Any) -> Any:
@@ -78,7 +85,7 @@ def register_operator(operator: Any) -> Callable[[Kernel], Kernel]:
 
     The function gets the queue of the current stream, and then the operator's own arguments, with
     a number where the caller gave one for a tensor. Their device is the current one meanwhile. If
-    it returns NotImplemented, the call goes to the kernel that was there before, or else to the CPU.
+    it returns NotImplemented, the call goes to the previous kernel, or else to the CPU.
     """
     _devices.adapter()
     name = _name(operator)
