@@ -57,7 +57,9 @@ def outcome(op, variant, sample, device):
         arguments = sample.args  # Its indices stay on the CPU for every device.
     if op.is_factory_function:
         named["device"] = device
-    torch.manual_seed(0)
+    # torch.manual_seed formats the Python stack for each absent GPU, which is slow under pytest.
+    torch.default_generator.manual_seed(0)
+    torch.megcore.manual_seed(0)
     results = tree_leaves(variant(inputs, *arguments, **named))
     given = tree_leaves((inputs, arguments, named))
     tensors = [x for x in given if isinstance(x, torch.Tensor)]
