@@ -145,6 +145,8 @@ VkResult mc_vk_wait(mc_vk_device* device, uint64_t serial) {
     /* A wait may succeed because the device is lost, so the value is read too. */
     if (result == VK_SUCCESS) result = mc_vk_poll(device, serial);
     if (result == VK_NOT_READY) result = VK_ERROR_DEVICE_LOST;
+    /* Vulkan counts the work as over then, too. */
+    if (result == VK_ERROR_DEVICE_LOST) device->finished = mc_vk_max(device->finished, serial);
   }
   return mc_vk_watch(device, result);
 }

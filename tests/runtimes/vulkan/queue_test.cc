@@ -95,7 +95,15 @@ TEST_F(Vulkan, TimesAllowForTheClocksPeriodAndWidth) {
   OK(megcoreDestroyEvent(end));
 }
 
-TEST_F(Vulkan, ACommandThatCannotBeRecordedIsRefused) {
+class Failure : public Vulkan {
+ protected:
+  void SetUp() override {
+    if (getenv("VK_INSTANCE_LAYERS")) GTEST_SKIP() << "the layer takes a failed call for done";
+    Vulkan::SetUp();
+  }
+};
+
+TEST_F(Failure, ACommandThatCannotBeRecordedIsRefused) {
   uint8_t* memory = deviceMemory(4);
   shim->fail_once(SHIM_BEGIN, VK_ERROR_OUT_OF_HOST_MEMORY);
   EXPECT_TRUE(fails(megcoreMemset(computing, memory, 1, 4), megcoreErrorMemoryAllocation,
@@ -105,7 +113,7 @@ TEST_F(Vulkan, ACommandThatCannotBeRecordedIsRefused) {
   EXPECT_EQ(download(memory, 4), Bytes(4, 2));
 }
 
-TEST_F(Vulkan, ASubmissionThatFailsLaterFailsOnlyItsHandle) {
+TEST_F(Failure, ASubmissionThatFailsLaterFailsOnlyItsHandle) {
   uint8_t* memory = deviceMemory(4);
   OK(megcoreMemset(computing, memory, 1, 4));
   OK(megcoreSynchronize(computing));
@@ -122,12 +130,12 @@ TEST_F(Vulkan, ASubmissionThatFailsLaterFailsOnlyItsHandle) {
 }
 
 // The driver tells of the loss once, in the call that is the parameter.
-class LostDevice : public Vulkan, public testing::WithParamInterface<shim_call> {};
+class LostDevice : public Failure, public testing::WithParamInterface<shim_call> {};
 
 INSTANTIATE_TEST_SUITE_P(, LostDevice,
                          testing::Values(SHIM_SUBMIT, SHIM_WAIT, SHIM_READ_SEMAPHORE));
 
-TEST_P(LostDevice, FailsEveryHandleHangsNoneAndOpensAgain) {
+TEST_P(LostDevice, ReachesEveryHandleHangsNoneAndOpensAgain) {
   uint8_t* memory = deviceMemory(8);
   const auto held = newHandle(), follower = newHandle(), idle = newHandle();
   std::atomic<int> calls{0};

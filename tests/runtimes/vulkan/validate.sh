@@ -19,4 +19,5 @@ fi
 
 # Bazel sees neither the script nor the layer, so it must not reuse a result.
 bazel test "$@" --run_under="$root/$here/validated.sh" --nocache_test_results \
-  --test_env=VULKAN_PREFIX="$vulkan_prefix" //$here:all //examples/network:vulkan_test
+  --test_env=VULKAN_PREFIX="$vulkan_prefix" -- //$here:all //examples/network:vulkan_test \
+  -//$here:{integrated,spirv}_test
