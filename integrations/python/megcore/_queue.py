@@ -27,6 +27,12 @@ class Queue(OnDevice):
 
     Work waits for what other queues do with the same buffers, and keeps its memory alive.
     A `priority` above 0 is more urgent. The `label` names the queue in reports and traces.
+
+    A failure is raised by whoever waits for the work, or reads a buffer that the queue was the last
+    to write. The queue then refuses work. A dropped queue finishes its work, and logs a failure.
+
+    Ctrl-C ends a wait, and the work goes on. A submission blocks if the queue is full, or if an
+    accelerator's queue must wait for another device. Ctrl-C then takes effect only afterwards.
     """
 
     def __init__(
@@ -107,7 +113,8 @@ class Queue(OnDevice):
     def copy(self, destination: Any, source: Any) -> None:
         """Copies between buffers or arrays of one shape and type, in any layouts.
 
-        It waits if a side is not a `Buffer`, or is host memory that would have to be staged.
+        It waits if a side is not a `Buffer`, or is host memory that was not allocated or pinned
+        for this queue's device. The sides must not overlap.
         """
         as_buffer(destination)._copy(as_source(source), self.handle, self._context)
         self._wait_unless_buffers(destination, source)
@@ -130,11 +137,15 @@ class Queue(OnDevice):
         pattern = value if isinstance(value, bytes) else _dtype.encode(value, buffer.dtype)
         if len(pattern) != size:
             raise ValueError(f"an element of {buffer.dtype} has {size} bytes, not {len(pattern)}")
-        length = buffer.nbytes
-        if _layout.rows(buffer.shape, buffer.strides, size * 8) == (length, 0, 0):
-            buffer._use(self.handle, _abi.megcoreAccessWrite)
-            check(core.megcoreFill(self.handle, buffer.address, pattern, size, length))
+        length, uses = buffer.nbytes, [buffer._for(_abi.megcoreAccessWrite)]
+        is_dense = _layout.rows(buffer.shape, buffer.strides, size * 8) == (length, 0, 0)
+        is_cpu = self._context.backend == "cpu"
+        is_ours = buffer._on_host if is_cpu else buffer._device_name == self._device_name
+        if is_dense and (is_ours or length == 0):
+            fill = buffer.address, pattern, size, length
+            _memory.submit(self.handle, uses, core.megcoreFill, *fill)
             return
+        # Any other fill is a copy that repeats one element.
         repeated = layout._replace(strides=(0,) * len(layout.shape), offset=0)
         element = Buffer(_memory.allocate(self._context, self.handle, repeated))
         self.fill(element[(0,) * len(layout.shape)], pattern)
@@ -151,28 +162,27 @@ class Queue(OnDevice):
         """Runs a kernel on `grid` blocks of `block` threads.
 
         An argument is memory from `reads`, `writes` or `updates`, or a value that has a width: a
-        ctypes object, a NumPy scalar or bytes.
+        ctypes object, a NumPy scalar or bytes. Values are copied at once. The grid and the block
+        are each an integer or a tuple of up to three, and `function.info` has their limits.
         """
         queue, context = self._open()
         code = expect(function, Function).handle
         launch = _launch.pack(code, grid, block, arguments, shared_bytes)
-        # Each of these must outlive the call, or its use would end before the launch.
-        held = [self._declare(x, queue.value, context) for x in arguments if type(x) is Range]
-        check(core.megcoreLaunch(queue.value, launch))
-        del held
-
-    def _declare(self, memory: Range, queue: int, context: Context) -> Handle | None:
-        owner = memory._owner
-        address, size, access, count, pitch = memory._fields
-        access &= _abi.megcoreAccessReadWrite
-        if isinstance(owner, Buffer):
-            owner._use(queue, access)
-        elif owner is not None and not self._is_borrowed:
-            # PyTorch keeps a tensor's memory only for its own streams, which are borrowed.
-            held = _memory.adopt(context, address, size + max(count - 1, 0) * pitch, owner)
-            check(core.megcoreUseBuffer(queue, held.value, access, None))
-            return held
-        return None
+        adopted: list[Handle] = []  # until after the launch, or their uses would end before it
+        uses = []
+        for memory in arguments:
+            if type(memory) is not Range:
+                continue
+            owner, (address, size, access, count, pitch) = memory._owner, memory._fields
+            access &= _abi.megcoreAccessReadWrite
+            if isinstance(owner, Buffer):
+                uses.append(owner._for(access))
+            elif owner is not None and not self._is_borrowed:
+                # PyTorch keeps a tensor's memory only for its own streams, which are borrowed.
+                size += max(count - 1, 0) * pitch
+                adopted.append(_memory.adopt(context, address, size, owner))
+                uses.append((adopted[-1].value, access))
+        _memory.submit(queue.value, uses, core.megcoreLaunch, launch)
 
     def run(self, commands: CommandList) -> None:
         """Queues the recorded commands."""
