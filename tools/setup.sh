@@ -23,7 +23,6 @@ packages=(
   pocl-opencl-icd
   python3
   valgrind
-  vulkan-validationlayers
 )
 # The same from conda-forge, with a compiler that suits its libraries. It has no Oclgrind.
 conda_packages=(
@@ -69,6 +68,8 @@ linters=(buildifier=8.5 mypy=2.3 ruff=0.16)
 frameworks=(pytorch-cpu=2.14 numpy=2 pip pytest pytest-xdist cuda-{cudart,crt}-dev_linux-64=13.0)
 # Debian 12's qemu spends a second and 150 MiB on each pool's reservation of addresses.
 emulator=(qemu-execve-aarch64=10)
+# Debian 12's validation layer is too old to follow timeline semaphores.
+validation=(mesa-lavapipe=26 vulkan-validation-layers=1.4)
 # The oldest that docs/building.md names, as far as they install together.
 oldest_tools=(gcc_impl_linux-64=7 sysroot_linux-64=2.17 cmake=3.14)
 
@@ -193,6 +194,7 @@ install_for_ci() {
   [[ -z $obstacle ]] || die "$obstacle, and --ci needs Debian's packages"
   install_linters
   install_environment "$frameworks_prefix" "${frameworks[@]}"
+  install_environment "$vulkan_prefix" "${validation[@]}"
   install_environment "$qemu_prefix" "${emulator[@]}"
   install_environment "$oldest_prefix" "${oldest_tools[@]}"
   unpack_aarch64_libraries

@@ -21,4 +21,6 @@ def oclgrind_test(name, program, left_out, args = [], chosen = "*", env = {}):
         data = [program, "//devices/opencl:libmegcore_opencl.so"],
         env = dict(env, MEGCORE_PLUGINS = "devices/opencl/libmegcore_opencl.so"),
         tags = ["native-only"],
+        # conda-forge does not have it. Bazel then reports these tests as skipped.
+        target_compatible_with = ["@megcore_oclgrind//:present"],
     )

@@ -5,10 +5,6 @@ set -euo pipefail
 
 # Debian does not register Oclgrind with the loader.
 export OCL_ICD_VENDORS=/usr/lib/oclgrind/liboclgrind-rt-icd.so
-if [[ ! -f $OCL_ICD_VENDORS ]]; then
-  echo "$OCL_ICD_VENDORS is missing; run tools/setup.sh" >&2
-  exit 1
-fi
 export OCLGRIND_CHECK_API=1
 
 errors=$(mktemp)
