@@ -12,7 +12,9 @@ enum { LANES = 2 };
 /* The empty statement keeps GCC from loading the bytes again for each use. */
 TARGET MC_INLINE vector load_whole(const char* src) {
   vector value = _mm256_loadu_si256((const void*)src);
+#ifndef __clang__ /* which refuses it before version 10 */
   __asm__("" : "+x"(value));
+#endif
   return value;
 }
 

@@ -17,7 +17,9 @@ TARGET MC_INLINE void load_square(__m512i* rows, const char* src, const ptrdiff_
   const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(SIDE / 2));
   MC_UNROLLED for (size_t i = 0; i < SIDE; ++i) {
     rows[i] = _mm512_loadu_si512(src + src_rows[i]);
+#ifndef __clang__
     __asm__("" : "+v"(rows[i])); /* or GCC loads the line again for each use */
+#endif
   }
   MC_UNROLLED for (int round = 0; round < __builtin_ctz(SIDE); ++round) {
     __m512i mixed[SIDE];
