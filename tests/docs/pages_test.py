@@ -15,6 +15,8 @@ CODE = {"c", "cpp", "python"}
 NOT_CODE = {"sh", "text", "json", "cmake", "starlark", "mermaid"}
 # MegEngine's headers that are not provided, and the CMake targets.
 NOT_DECLARED = {"megcore_rocm.h", "megcore_cambricon.h", "headers", "static", "MEGCORE_BENCH_MIB"}
+# CMake's options.
+NOT_DECLARED |= {f"MEGCORE_{name}" for name in ("CONFORMANCE", "INSTALL", "OPENCL", "VULKAN")}
 
 
 def files(*suffixes: str) -> list[Path]:
