@@ -207,6 +207,7 @@ use_conda() {
   # conda-forge's launcher splits arguments that have a space.
   if grep -q ' \$\*$' "$build_prefix/bin/bazel"; then sed -i 's/ \$\*$/ "$@"/' "$build_prefix/bin/bazel"; fi
   export PATH=$build_prefix/bin:$PATH CC=$build_prefix/bin/gcc CXX=$build_prefix/bin/g++
+  export JAVA_HOME=$build_prefix/lib/jvm
   # The compiler looks there anyway, and Bazel would link every header into each sandbox.
   export PKG_CONFIG_SYSTEM_INCLUDE_PATH=$build_prefix/include
   (($#)) || say "The tools are in $build_prefix, which is not on your PATH.
