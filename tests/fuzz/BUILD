@@ -27,8 +27,14 @@ mc_c_library(
         "-runs=%d" % runs,
         "-verbosity=0",
         "-timeout=120",
-    ] + ["-dict=$(rootpath %s)" % words for words in glob([name + ".dict"])] + more,
-    data = glob([name + ".dict"]),
+    ] + ["-dict=$(rootpath %s)" % words for words in glob(
+        [name + ".dict"],
+        allow_empty = True,
+    )] + more,
+    data = glob(
+        [name + ".dict"],
+        allow_empty = True,
+    ),
     tags = [
         "no-qemu",
         "no-tsan",

@@ -1,4 +1,5 @@
 // The optional slots that move or write bytes, to the edges of their limits.
+#include <algorithm>
 #include "tests/conformance/slots/edges.h"
 #include "tests/conformance/slots/queued.h"
 

@@ -1,4 +1,5 @@
 // How SPIR-V takes its arguments, and what is refused before the driver sees it.
+#include <algorithm>
 #include <random>
 
 #include "tests/runtimes/vulkan/fixture.h"
