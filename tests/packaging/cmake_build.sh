@@ -29,7 +29,7 @@ describe_library() {
     nm --extern-only --defined-only "$1" | awk 'NF == 3 { print $2, $3 }'
   else
     nm --dynamic --defined-only "$1" | awk '$3 !~ /^(__bss_start|_edata|_end)$/ { print $2, $3 }'
-    needed_beyond_libc "$1"
+    needed_beyond_libc "$1" | sed /^libgcc_s/d # which only unoptimised code needs
     readelf --dynamic "$1" | grep -oE 'NODELETE|soname: \[libmegcore\.so.*' || true
   fi
 }
@@ -68,7 +68,7 @@ installs_what_bazel_does() {
   quietly "$prefix/bin/megcore-conformance" vulkan --quick --gtest_filter='Strided.*'
 }
 
-# The next test builds it, since FetchContent too ends in add_subdirectory.
+# The next check builds it, since FetchContent too ends in add_subdirectory.
 leaves_its_parent_alone() {
   quietly env CXX=/bin/false cmake -S "$sources/parent" -B added -DFOLDER="$PWD/the source"
   grep -q ^CMAKE_C_STANDARD= added/before || fail "the parent's settings were not recorded"
@@ -76,7 +76,7 @@ leaves_its_parent_alone() {
 }
 
 builds_with_the_oldest_tools() {
-  local cmake=$oldest_prefix/bin/cmake program
+  local cmake=$oldest_prefix/bin/cmake library=fetched/_deps/megcore-build/lib/libmegcore.so program
   quietly env CC="$oldest_prefix/bin/x86_64-conda-linux-gnu-gcc" CXX=/bin/false \
     "$cmake" -S "$sources/parent" -B fetched -DCMAKE_INSTALL_PREFIX="$PWD/parent" \
     -DURL="file://$PWD/the source" -DCOMMIT="$(git -C "the source" rev-parse HEAD)"
@@ -87,10 +87,11 @@ builds_with_the_oldest_tools() {
   expect_equal "what the static program loads" "" "$(needed_beyond_libc fetched/with_static)"
   expect_equal "what the parent has installed" parent/bin/with_static "$(find parent -type f)"
   expect_equal "programs that nobody asked for" "" "$(find fetched/_deps -path '*-build/bin/*')"
-  same_library "by bazel/lib/libmegcore.so" fetched/_deps/megcore-build/lib/libmegcore.so
+  same_library "by bazel/lib/libmegcore.so" "$library"
+  expect_equal "what libmegcore.so loads" "" "$(needed_beyond_libc "$library")"
 }
 
-for check in ${CHECKS:-leaves_its_parent_alone installs_what_bazel_does builds_with_the_oldest_tools}; do
+for check in leaves_its_parent_alone builds_with_the_oldest_tools installs_what_bazel_does; do
   "$check"
   echo "ok: $check"
 done
