@@ -1,7 +1,6 @@
 /* Streams, our own and borrowed ones. A stream takes work only while the context that created it is
  * current. Ours stay in ACL's default mode, in which they go on after a failed task: the other mode
  * would stop every stream of the context, the program's too. */
-#include <string.h>
 
 #include "devices/atlas/slots.h"
 #include "hal/host/alloc.h"
@@ -166,10 +165,10 @@ static megcoreStatus_t enter(void* device, void* opened, megcoreStatus_t (*funct
  */
 void mc_atlas_probe_queues(mc_atlas_device* device, const char* soc) {
   device->has_priorities =
-      mc_acl.aclrtCreateStreamWithConfig != NULL && strstr(soc, "Ascend310P") == soc;
+      mc_acl.aclrtCreateStreamWithConfig != NULL && mc_atlas_is_of(soc, "Ascend310P");
 }
 
-void mc_atlas_add_queues(megcoreBackend_t* table) {
+void mc_atlas_add_queue_slots(megcoreBackend_t* table) {
   table->createQueue = mc_atlas_create_queue;
   table->createQueueWithPriority = create_queue_with_priority;
   table->destroyQueue = destroy_queue;

@@ -18,6 +18,11 @@ mc_c_library(
 )
 
 mc_c_library(
+    name = "numbers",
+    hdrs = ["numbers.h"],
+)
+
+mc_c_library(
     name = "elf_file",
     srcs = ["elf_file.c"],
     hdrs = ["elf_file.h"],
@@ -48,6 +53,7 @@ mc_c_library(
     deps = [
         ":affinity",
         ":float_mode",
+        ":numbers",
         ":pages",
     ],
 )
@@ -80,6 +86,7 @@ mc_c_library(
         "pages.h",
     ],
     deps = [
+        ":numbers",
         ":sysfile",
         ":text",
     ],
@@ -176,6 +183,7 @@ mc_c_library(
         "lines.h",
     ],
     deps = [
+        ":numbers",
         ":topology",
         "//hal/include",
     ],
@@ -218,6 +226,7 @@ mc_c_library(
     deps = [
         ":copy",
         ":layout",
+        ":numbers",
         ":topology",
         "//hal/include",
     ],

@@ -32,6 +32,9 @@ class Buffer(OnDevice, Exporter):
     """One reference to a megcore buffer, seen as a tensor. Make one with `empty` or `from_dlpack`.
 
     `numpy.from_dlpack`, `torch.from_dlpack` and `memoryview` share its memory and keep that alive.
+    They come after the buffer's earlier work, and count as a write of it. They do not order later
+    work. The buffer protocol needs CPU or pinned memory, at most 64 dimensions, and for a consumer
+    that asks for the type, one that NumPy has.
     """
 
     def __init__(self, tensor: _memory.Tensor, owns_last_byte: bool = False) -> None:
@@ -42,7 +45,7 @@ class Buffer(OnDevice, Exporter):
         self._layout, self._on_host, self._owns_last_byte = layout, tensor.on_host, owns_last_byte
         self._address: int = (info.address or 0) + layout.offset
         self._view: object = None
-        self._was_interrupted = False
+        self._interruption: BaseException | None = None
         self.dtype: DType = layout.dtype
         self.readonly: bool = bool(layout.flags & READ_ONLY)
         self.shape: tuple[int, ...] = layout.shape
@@ -88,9 +91,18 @@ class Buffer(OnDevice, Exporter):
             check(core.megcoreSetMemoryLabel(self._context.handle, self.address, name))
 
     def copy_from(self, source: Any) -> None:
-        """Copies a tensor of the same shape and type, from any layout and device, and waits."""
+        """Copies a tensor of the same shape and type, from any layout and device, and waits.
+
+        The source is any object with DLPack or the buffer protocol. It must not overlap this one.
+        """
         theirs = as_source(source)
         context = (theirs if self._on_host and not theirs._on_host else self)._context
+        if context.backend != "cpu":
+            # An accelerator's queue would wait for another device where Ctrl-C cannot reach.
+            with _context.named("cpu").spare_queue() as queue:
+                theirs._use(queue, READ)
+                self._use(queue, WRITE)
+                self._finish(queue, WRITE)
         with context.spare_queue() as queue:
             self._copy(theirs, queue, context)
             self._finish(queue, WRITE)
@@ -99,6 +111,7 @@ class Buffer(OnDevice, Exporter):
         """Waits for the buffer's work, and gives a token for another process of the same user.
 
         The buffer must be `shareable`. With `process`, only the one with that id may open it.
+        Keep the buffer until the token has been opened. Nothing orders the two processes' work.
         """
         self._use_on_host()
         return _sharing.export(self._context, self.address, self._layout, process)
@@ -117,7 +130,9 @@ class Buffer(OnDevice, Exporter):
     ) -> Any:
         """Orders the consumer's stream, or else the caller, after the buffer's other uses.
 
-        That stream must live as long as the buffer's device is open.
+        That stream must live as long as the buffer's device is open. For torch_npu it is the
+        current one. `dl_device` gives a copy on the host or on CUDA, unless `copy` is False.
+        DLPack's optional table of C functions, `__dlpack_c_exchange_api__`, is not provided.
         """
         exported = self._for_consumer(dl_device, copy)
         layout = exported._layout
@@ -127,7 +142,8 @@ class Buffer(OnDevice, Exporter):
         if as_legacy and layout.flags & (READ_ONLY | PADDED):
             raise BufferError("a read-only or padded buffer needs a consumer of DLPack 1.x")
         kind = exported.__dlpack_device__()[0]
-        queue = _dlpack.consumer_queue(exported._context, kind, stream)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        queue = _dlpack.consumer_queue(exported._context, kind, stream, caller)
         if stream != _dlpack.NO_STREAM:
             if queue is None:
                 exported._use_on_host()
@@ -137,9 +153,9 @@ class Buffer(OnDevice, Exporter):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         """NumPy hides why the buffer protocol has failed, and then comes here."""
-        if self._was_interrupted:
-            self._was_interrupted = False
-            raise KeyboardInterrupt
+        interruption, self._interruption = self._interruption, None
+        if interruption is not None:
+            raise interruption
         array = sys.modules["numpy"].asarray(memoryview(self), dtype)
         return array.copy() if copy else array
 
@@ -151,11 +167,12 @@ class Buffer(OnDevice, Exporter):
             )
         holder = self[...]
         holder._view = _host.fill_view(view, request, self.address, self._layout)
-        self._was_interrupted = False
+        self._interruption = None
         try:
             self._use_on_host()
-        except KeyboardInterrupt:
-            self._was_interrupted = True
+        except BaseException as error:
+            # What a signal handler has raised would not come again.
+            self._interruption = None if isinstance(error, Error) else error
             raise
         return holder
 
@@ -189,10 +206,14 @@ class Buffer(OnDevice, Exporter):
     def _full_access(self) -> int:
         return READ if self.readonly else READ_WRITE
 
-    def _use(self, queue: int, access: int) -> None:
+    def _for(self, access: int) -> tuple[int, int]:
+        """A use, as `_memory.submit` takes it."""
         if self.readonly and access != READ:
             raise failure(_abi.megcoreErrorInvalidArgument, f"{self!r} is read-only")
-        check(core.megcoreUseBuffer(queue, self.handle, access, None))
+        return self.handle, access
+
+    def _use(self, queue: int, access: int) -> None:
+        check(core.megcoreUseBuffer(queue, *self._for(access), None))
 
     def _use_on_host(self) -> None:
         # The host's own queue would wait where Ctrl-C cannot reach, and keep a failure for ever.
@@ -223,12 +244,15 @@ class Buffer(OnDevice, Exporter):
         )
         copy.rank = len(axes)
         copy.axes = (_abi.CopyAxis * len(axes))(*(_abi.CopyAxis(*axis) for axis in axes))
-        source._use(queue, READ)
-        self._use(queue, WRITE)
-        if context and (self._is_pageable_for(context) or source._is_pageable_for(context)):
-            # The copy would wait for earlier work where Ctrl-C cannot reach.
-            _waits.wait(_waits.record(queue))
-        check(core.megcoreCopyStrided(queue, byref(copy)))
+        blocks = context and (self._is_pageable_for(context) or source._is_pageable_for(context))
+        call = _copy_when_idle if blocks else core.megcoreCopyStrided
+        _memory.submit(queue, [source._for(READ), self._for(WRITE)], call, byref(copy))
+
+
+def _copy_when_idle(queue: int, copy: Any) -> Any:
+    """A copy with pageable memory would wait for earlier work where Ctrl-C cannot reach."""
+    _waits.wait(_waits.record(queue))
+    return core.megcoreCopyStrided(queue, copy)
 
 
 def as_buffer(tensor: Any) -> Buffer:
@@ -275,6 +299,8 @@ def from_dlpack(
     """Shares the memory of a NumPy array, a PyTorch tensor or the like, and keeps it alive.
 
     With `copy=True` the result is a compact copy, and `device` need not be where the source is.
+    Only such a copy takes a view of PyTorch's that is lazily negated or conjugated. Of PyTorch's
+    extension devices, only torch_npu's tensors are taken.
     """
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"{type(source).__name__} does not support DLPack")
@@ -287,4 +313,9 @@ def from_dlpack(
     if isinstance(source, Buffer) and chosen and not source._on_host:
         refusal = f"{source!r} is not on {chosen.name}; pass copy=True"
         raise failure(_abi.megcoreErrorInvalidArgument, refusal)
-    return Buffer(_dlpack.take(source, chosen))
+    try:
+        return Buffer(_dlpack.take(source, chosen))
+    except Error as error:
+        if chosen and chosen.backend != "cpu" and source.__dlpack_device__()[0] == _dlpack.CPU:
+            error.args = (f"{error}; pass copy=True to copy host memory to {chosen.name}",)
+        raise
