@@ -11,9 +11,11 @@ endfunction()
 
 function(megcore_add_conformance)
   find_package(PkgConfig QUIET)
-  pkg_check_modules(MEGCORE_SUITE QUIET IMPORTED_TARGET gtest>=1.11 libglog)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(MEGCORE_SUITE QUIET IMPORTED_TARGET gtest>=1.12 libglog>=0.6)
+  endif()
   if(NOT MEGCORE_SUITE_FOUND)
-    megcore_lacks(CONFORMANCE "pkg-config, GoogleTest 1.11 or later, and glog")
+    megcore_lacks(CONFORMANCE "pkg-config, GoogleTest 1.12 or later, and glog 0.6 or later")
     return()
   endif()
   # GoogleTest runs tests in the order in which they are linked, and the slots come first.
