@@ -155,7 +155,7 @@ megcoreStatus_t mc_vk_get_function(void* device, void* module, const char* name,
   const megcoreStatus_t status = self != NULL ? megcoreSuccess : add_function(device, owner, name);
   if (self == NULL) self = owner->functions;
   pthread_mutex_unlock(&owner->lock);
-  if (status != megcoreSuccess) return status;
+  if (status != megcoreSuccess || self == NULL) return status;
   found->function = self;
   found->parameters = self->signature.parameters;
   describe(device, &self->signature, found->info);

@@ -24,9 +24,11 @@ PROGRAMS = [
     ":capture_check",
     ":fault_check",
     "//devices/opencl:libmegcore_opencl.so",
+    "//devices/vulkan:libmegcore_vulkan.so",
     "//examples/network",
     "//tests/bench:cuda_bench",
     "//tests/bench:opencl_bench",
+    "//tests/bench:vulkan_bench",
     "//tests/conformance:megcore-conformance",
     "//tools/megcore",
 ]
@@ -61,6 +63,7 @@ sh_test(
     data = FILES + [
         "pack.sh",
         "//tests/runtimes/cuda:libcuda_standin.so",
+        "//tests/runtimes/vulkan:drivers",
     ],
     tags = ["native-only"],
 )

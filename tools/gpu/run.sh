@@ -17,6 +17,7 @@ The report has each step's verdict and output, and says which speed targets were
   --step-seconds=N  for each step, in place of its own limit
   --only=REGEX      run only the steps whose names match
   --opencl=SPEC     the OpenCL device (default opencl:0)
+  --vulkan=SPEC     the Vulkan device (default vulkan:0)
   --managed         test managed memory too, which can hang a GPU that others share
 
 The CUDA benchmarks take 1.25 GiB each of device, pinned and pageable memory. To use less, set
@@ -32,7 +33,8 @@ refuse() {
   exit 2
 }
 
-report=megcore-gpu-report.txt seconds=570 step_seconds='' only=. opencl=opencl:0 managed=false
+report=megcore-gpu-report.txt seconds=570 step_seconds='' only=. managed=false
+opencl=opencl:0 vulkan=vulkan:0
 while (($# > 0)); do
   case $1 in
     --report=?*) report=${1#*=} ;;
@@ -40,6 +42,7 @@ while (($# > 0)); do
     --step-seconds=?*) step_seconds=${1#*=} ;;
     --only=?*) only=${1#*=} ;;
     --opencl=?*) opencl=${1#*=} ;;
+    --vulkan=?*) vulkan=${1#*=} ;;
     --managed) managed=true ;;
     --help) usage && exit ;;
     -*) refuse "unknown option $1; --help lists the options" ;;
@@ -59,7 +62,6 @@ source "$here/steps.sh"
 
 # Only our programs get the packed libraries: PyTorch may need a newer libstdc++.
 ours=(env "LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")
-plugin=MEGCORE_PLUGINS=$here/libmegcore_opencl.so
 python=${PYTHON:-python3}
 
 suite=("$here/megcore-conformance")
@@ -80,27 +82,28 @@ python_step() {
   fi
 }
 
-opencl_steps() {
-  # Containers often have NVIDIA's OpenCL library without the file that announces it.
-  if [[ ! -v OCL_ICD_VENDORS ]] && ! grep -qs nvidia /etc/OpenCL/vendors/*.icd &&
-    [[ $(PATH=$PATH:/sbin ldconfig -p 2>&1) == *libnvidia-opencl.so.1* ]]; then
-    export OCL_ICD_VENDORS=libnvidia-opencl.so.1
-  fi
+# plugin_steps BACKEND SPEC
+plugin_steps() {
+  local name with_plugin=("${ours[@]}" "MEGCORE_PLUGINS=$here/libmegcore_$1.so")
   # A runtime with no device is skipped, but a device that does not open has failed.
   # shellcheck disable=SC2016 # The inner shell expands these.
-  step opencl-info 15 "${ours[@]}" "$plugin" bash -c \
-    '"$1" info "$2" && exit; "$1" info | grep -q "^opencl: *not available" && exit "$3"' \
-    - "$here/megcore" "$opencl" "$SKIPPED"
-  if [[ ${verdicts["opencl-info"]:-} == skipped ]]; then
-    skip opencl-quick "there is no $opencl"
-    skip opencl-network "there is no $opencl"
-    skip opencl_bench "there is no $opencl"
+  step "$1-info" 15 "${with_plugin[@]}" bash -c \
+    '"$1" info "$3" && exit; "$1" info | grep -q "^$2: *not available" && exit "$4"' \
+    - "$here/megcore" "$1" "$2" "$SKIPPED"
+  if [[ ${verdicts["$1-info"]:-} == skipped ]]; then
+    for name in "$1"{-quick,-network,_bench}; do skip "$name" "there is no $2"; done
     return
   fi
-  step opencl-quick 60 "${ours[@]}" "$plugin" "${quick_suite[@]}" "$opencl"
-  step opencl-network 20 "${ours[@]}" "$plugin" "$here/network" "$opencl"
-  step opencl_bench 35 "${ours[@]}" "$plugin" "$here/opencl_bench" --benchmark_color=false "$opencl"
+  step "$1-quick" 60 "${with_plugin[@]}" "${quick_suite[@]}" "$2"
+  step "$1-network" 20 "${with_plugin[@]}" "$here/network" "$2"
+  step "$1_bench" 35 "${with_plugin[@]}" "$here/$1_bench" --benchmark_color=false "$2"
 }
+
+# Containers often have NVIDIA's OpenCL library without the file that announces it.
+if [[ ! -v OCL_ICD_VENDORS ]] && ! grep -qs nvidia /etc/OpenCL/vendors/*.icd &&
+  [[ $(PATH=$PATH:/sbin ldconfig -p 2>&1) == *libnvidia-opencl.so.1* ]]; then
+  export OCL_ICD_VENDORS=libnvidia-opencl.so.1
+fi
 
 step machine 10 bash -c 'date -u; uname -srm; env | grep -E "^(MEGCORE|CUDA)_"; nvidia-smi; true'
 step cuda-info 20 "${ours[@]}" "$here/megcore" info "$device"
@@ -109,14 +112,15 @@ step cuda-quick 200 "${ours[@]}" "${quick_suite[@]}" "$device"
 step cuda-network 20 "${ours[@]}" "$here/network" "$device"
 step cuda-capture 20 "${ours[@]}" "$here/capture_check" "$device"
 for benchmark in "$here"/*_bench; do
-  [[ $benchmark == */opencl_bench ]] && continue
+  [[ $benchmark == */opencl_bench || $benchmark == */vulkan_bench ]] && continue
   step "${benchmark##*/}" 90 "${ours[@]}" "$benchmark" --benchmark_color=false "$device"
 done
 python_step pytorch-layouts 45 torch "$here/torch_layouts.py" "$device"
 python_step python 20 numpy "$here/python_check.py" "$device"
 python_step pytorch 150 torch "$here/torch_check.py" "$device"
 step cuda-fault 20 "${ours[@]}" "$here/fault_check" "$device"
-opencl_steps
+plugin_steps opencl "$opencl"
+plugin_steps vulkan "$vulkan"
 step cuda-full 180 "${ours[@]}" "${full_suite[@]}" "$device"
 MEGCORE_LOG=off python_step frameworks 150 numpy,torch -m unittest -v package_test torch_test
 finish

@@ -11,7 +11,8 @@ export MEGCORE_CUDA_LIBRARY=$PWD/tests/runtimes/cuda/libcuda_standin.so
 export CUDA_STANDIN_TWINS=$PWD/tests/runtimes/cuda/libtest_twins.so
 export BENCHMARK_MIN_TIME=0.001 MEGCORE_BENCH_MIB=4
 mkdir "$TEST_TMPDIR/no vendors"
-export OCL_ICD_VENDORS="$TEST_TMPDIR/no vendors"
+export {OCL_ICD_VENDORS,VK_ICD_FILENAMES}="$TEST_TMPDIR/no vendors"
+lavapipe=$PWD/tests/runtimes/vulkan/lavapipe.json
 unset XML_OUTPUT_FILE
 cd /
 
@@ -46,11 +47,14 @@ fake() {
 
 run '[03]' --step-seconds=200
 reports '^3 of 3 sequences match' '^(met|missed).Graph.at least 0.95'
-reports '^passed +cuda-'{info,quick,network,capture,fault,full} '^skipped +'{python,pytorch,pytorch-layouts,opencl-quick} \
+reports '^passed +cuda-'{info,quick,network,capture,fault,full} '^skipped +'{python,pytorch,pytorch-layouts,{opencl,vulkan}-quick} \
   '^(met|missed).Bandwidth/within.at least 0.98' 'Stand-in GPU 1'
 reports '^(met|missed).'{Layout/geometric_mean,Scattered/down/4096,Pageable/up/beside_pinned,Fill/3} \
   '^(met|missed).'{Reduce/sum_f16,UploadBehindKernel,ShortWait/event/30,LongWait,WaitBetweenDevices}
 [[ $(grep -Ec '^(met|missed)' "$report") -eq 52 ]] || die "expected 52 targets"
+
+VK_ICD_FILENAMES=$lavapipe BENCHMARK_FILTER=within/4096/1/ run '[03]' --only=vulkan --vulkan=vulkan
+reports '^passed +vulkan'{-info,-quick,-network,_bench} '^(met|missed).CopyAndWait/within'
 
 # Each kind of row notices a kernel that does nothing.
 for row in Layout/odd_slice Scattered/up/4096 Fill/3 Reduce/sum_f32; do

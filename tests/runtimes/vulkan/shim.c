@@ -195,8 +195,8 @@ static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info,
   require(gpu->buffer_types >> info->memoryTypeIndex & 1, "buffers cannot have that memory type");
   require(++live <= ALLOCATIONS, "too many allocations");
   require(own.allocationSize <= MAX_ALLOCATION, "the allocation is too large");
-  require((heap_use[type.heapIndex] += own.allocationSize) <=
-              gpu->memory.memoryHeaps[type.heapIndex].size,
+  const VkDeviceSize used = atomic_fetch_add(&heap_use[type.heapIndex], own.allocationSize);
+  require(used + own.allocationSize <= gpu->memory.memoryHeaps[type.heapIndex].size,
           "the heap is full");
   block* added = malloc(sizeof *added);
   require(added != NULL, "out of memory");
