@@ -94,7 +94,7 @@ mc_cc_test_library(
     tags = [tag],
     deps = [":tests"],
 ) for gpu, tag in [
-    ("discrete", "no-qemu"),
+    ("discrete", "native-only"),
     ("integrated", "native-only"),
     ("noncoherent", "no-qemu"),
 ]]
