@@ -53,6 +53,7 @@ _SOURCES = glob(["*.c"]) + [
     "//devices/minimal:minimal.c",
     "//examples:sources",
     "//examples/network:sources",
+    "//tests/conformance:affine.comp",
     "//tests/frameworks:device/first_sample.py",
     "//tests/frameworks:device/relu_sample.py",
     "//tests/frameworks:dlpack_sample.py",

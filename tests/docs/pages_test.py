@@ -11,7 +11,7 @@ from pathlib import Path
 
 PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
 FENCE = re.compile(r"^ *```(\S*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
-CODE = {"c", "cpp", "python"}
+CODE = {"c", "cpp", "glsl", "python"}
 NOT_CODE = {"sh", "text", "json", "cmake", "starlark", "mermaid"}
 # MegEngine's headers that are not provided, and the CMake targets.
 NOT_DECLARED = {"megcore_rocm.h", "megcore_cambricon.h", "headers", "static", "MEGCORE_BENCH_MIB"}

@@ -28,8 +28,8 @@ TEST_F(Vulkan, TakesTheRightMemoryTypes) {
 
 TEST_F(Vulkan, ReportsTheHeapItsBudgetAndItsLimits) {
   const megcoreDeviceInfo_t before = infoOf(device);
-  EXPECT_EQ(before.totalBytes, 2048 * MIB);
-  EXPECT_NEAR(before.freeBytes, BUDGET(2048 * MIB), 65536);
+  EXPECT_EQ(before.totalBytes, 256 * MIB);
+  EXPECT_NEAR(before.freeBytes, BUDGET(256 * MIB), 65536);
   EXPECT_EQ(before.maxAllocationBytes, MAX_ALLOCATION);
   EXPECT_EQ(before.alignment, ATOM);
   deviceMemory(MIB);
@@ -83,7 +83,7 @@ TEST_F(Vulkan, StopsAtTheSizeOfAnAllocationAndOfTheHeap) {
   void* block = nullptr;
   EXPECT_EQ(megcoreMalloc(device, &block, MAX_ALLOCATION + 1), megcoreErrorMemoryAllocation);
   EXPECT_TRUE(fails(megcoreMallocHost(device, &block, MAX_ALLOCATION + 1),
-                    megcoreErrorMemoryAllocation, "at most 1073741824 bytes"));
+                    megcoreErrorMemoryAllocation, "at most 134217728 bytes"));
   deviceMemory(MAX_ALLOCATION);
   EXPECT_TRUE(fails(megcoreMalloc(device, &block, MAX_ALLOCATION), megcoreErrorMemoryAllocation,
                     "bytes left"));

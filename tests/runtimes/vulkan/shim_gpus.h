@@ -14,11 +14,12 @@ enum {
   LAZY = VK_MEMORY_PROPERTY_LAZILY_ALLOCATED_BIT,
 };
 
-/* They all have the least limits that Vulkan allows, which these name. */
+/* They all have the least limits that Vulkan allows, and less memory than it asks for, since tests
+ * fill it. */
 enum { ALLOCATIONS = 4096, ATOM = 256, PUSH_BYTES = 128, THREADS = 128, CLOCK_BITS = 36 };
-#define MAX_ALLOCATION (1024 * MIB)
+#define MAX_ALLOCATION (128 * MIB)
 /* What other processes leave of a heap. */
-#define BUDGET(heap_size) ((heap_size)-100 * MIB)
+#define BUDGET(heap_size) ((heap_size)-10 * MIB)
 
 typedef struct {
   const char* name;
@@ -41,9 +42,9 @@ static const shim_gpu shim_gpus[] = {
        {LOCAL | VISIBLE | COHERENT, 2},
        {VISIBLE | COHERENT | CACHED, 1}},
       3,
-      {{2048 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT},
-       {4096 * MIB, 0},
-       {256 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}},
+      {{256 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT},
+       {512 * MIB, 0},
+       {32 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}},
      2,
      5},
     /* A laptop's, whose firmware sets a little memory aside as local. */
@@ -56,7 +57,7 @@ static const shim_gpu shim_gpus[] = {
        {LOCAL | VISIBLE | COHERENT, 0},
        {VISIBLE | COHERENT | CACHED, 1}},
       2,
-      {{256 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}, {2048 * MIB, 0}}},
+      {{32 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}, {256 * MIB, 0}}},
      3,
      3},
     /* A phone's, whose memory is either cached or coherent. */
@@ -66,7 +67,7 @@ static const shim_gpu shim_gpus[] = {
      {3,
       {{LOCAL | VISIBLE | COHERENT, 0}, {LOCAL | VISIBLE | CACHED, 0}, {LOCAL | LAZY, 0}},
       1,
-      {{2048 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}},
+      {{256 * MIB, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}},
      1,
      0},
 };
