@@ -77,7 +77,7 @@ class Call {
     replaceTensors(value, [&](const at::Tensor& tensor) {
       if (tensor.is_cpu()) return tensor;
       if (isWritten(argument)) written_.push_back(tensor);
-      return mirror_.twin(tensor, /*isRead=*/!argument.is_out());
+      return mirror_.twin(tensor, /*isRead=*/!isOnlyWritten(argument));
     });
   }
 
@@ -114,6 +114,12 @@ class Call {
             (argument.name() == "running_mean" || argument.name() == "running_var"));
   }
 
+  // A schema calls any keyword argument that is changed an output. Only PyTorch's own operators
+  // promise not to read such a one.
+  bool isOnlyWritten(const c10::Argument& argument) const {
+    return argument.is_out() && op_.operator_name().getNamespace() == "aten";
+  }
+
   const c10::OperatorHandle& op_;
   Device& device_;
   const bool updatesStatistics_;
@@ -146,11 +152,12 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 }
 
 // PyTorch has kernels of these for any device, so they would not reach the fallback. Those of the
-// norms and addr take many steps that would each fall back, and the others only throw.
+// norms and addr take many steps that would each fall back, those of the losses warn that their
+// output was resized, and the others only throw.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
-  for (const char* name :
-       {"convolution", "_convolution", "convolution_backward", "native_layer_norm",
-        "native_group_norm", "addr", "addr.out", "conj_physical_", "mode.values"}) {
+  for (const char* name : {"convolution", "_convolution", "convolution_backward",
+                           "native_layer_norm", "native_group_norm", "addr", "addr.out", "mse_loss",
+                           "smooth_l1_loss", "conj_physical_", "mode.values"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<fallBack<>>());
   }
 }
