@@ -195,8 +195,8 @@ static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info,
   require(gpu->buffer_types >> info->memoryTypeIndex & 1, "buffers cannot have that memory type");
   require(++live <= ALLOCATIONS, "too many allocations");
   require(own.allocationSize <= MAX_ALLOCATION, "the allocation is too large");
-  require((heap_use[type.heapIndex] += own.allocationSize) <=
-              gpu->memory.memoryHeaps[type.heapIndex].size,
+  const VkDeviceSize used = atomic_fetch_add(&heap_use[type.heapIndex], own.allocationSize);
+  require(used + own.allocationSize <= gpu->memory.memoryHeaps[type.heapIndex].size,
           "the heap is full");
   block* added = malloc(sizeof *added);
   require(added != NULL, "out of memory");
@@ -318,6 +318,11 @@ VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t* version) {
 
 EXPORT PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char* name);
 PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char* name) {
+  return replace(name, ((PFN_vkGetInstanceProcAddr)dlsym(lavapipe, __func__))(instance, name));
+}
+
+EXPORT PFN_vkVoidFunction vk_icdGetPhysicalDeviceProcAddr(VkInstance instance, const char* name);
+PFN_vkVoidFunction vk_icdGetPhysicalDeviceProcAddr(VkInstance instance, const char* name) {
   return replace(name, ((PFN_vkGetInstanceProcAddr)dlsym(lavapipe, __func__))(instance, name));
 }
 
