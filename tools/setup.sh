@@ -200,14 +200,27 @@ install_for_ci() {
   unpack_aarch64_libraries
 }
 
+# conda-forge's own splits arguments at spaces and takes any Java. With some options it also unpacks
+# Bazel's helpers outside the environment, from where they cannot find their libraries.
+replace_bazel_launcher() {
+  local launcher=$build_prefix/bin/bazel
+  cat >"$launcher.$$" <<'END'
+#!/bin/sh
+prefix=$(dirname "$(dirname "$(realpath "$0")")")
+export JAVA_HOME="$prefix/lib/jvm"
+[ "$*" = --version ] || set -- --install_base="$prefix/share/bazel/install/megcore" "$@"
+exec "$prefix/bin/bazel-real" "$@"
+END
+  chmod +x "$launcher.$$"
+  mv "$launcher.$$" "$launcher"
+}
+
 use_conda() {
   install_environment "$build_prefix" "${conda_packages[@]}"
   install_environment "$opencl_prefix" "${conda_opencl[@]}"
   install -D -t "$build_prefix/etc/OpenCL/vendors" "$opencl_prefix/etc/OpenCL/vendors/pocl.icd"
-  # conda-forge's launcher splits arguments that have a space.
-  if grep -q ' \$\*$' "$build_prefix/bin/bazel"; then sed -i 's/ \$\*$/ "$@"/' "$build_prefix/bin/bazel"; fi
+  replace_bazel_launcher
   export PATH=$build_prefix/bin:$PATH CC=$build_prefix/bin/gcc CXX=$build_prefix/bin/g++
-  export JAVA_HOME=$build_prefix/lib/jvm
   # The compiler looks there anyway, and Bazel would link every header into each sandbox.
   export PKG_CONFIG_SYSTEM_INCLUDE_PATH=$build_prefix/include
   (($#)) || say "The tools are in $build_prefix, which is not on your PATH.
