@@ -153,7 +153,6 @@ install_environment() {
   [[ $(cat "$stamp" 2>/dev/null) != "$*" ]] || return 0
   conda=$(find_conda)
   say "Installing $* in $prefix"
-  [[ ! -e $prefix ]] || chmod -R u+w "$prefix" # Bazel keeps read-only folders in it
   rm -rf "$prefix"
   "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2 ||
     die "$conda could not install them; its messages are above.
@@ -200,15 +199,15 @@ install_for_ci() {
   unpack_aarch64_libraries
 }
 
-# conda-forge's own splits arguments at spaces and takes any Java. With some options it also unpacks
-# Bazel's helpers outside the environment, from where they cannot find their libraries.
+# conda-forge's own splits arguments at spaces and takes any Java. With some options it also passes
+# over the package's unpacked helpers, which are the only ones that can find their libraries.
 replace_bazel_launcher() {
   local launcher=$build_prefix/bin/bazel
   cat >"$launcher.$$" <<'END'
 #!/bin/sh
 prefix=$(dirname "$(dirname "$(realpath "$0")")")
 export JAVA_HOME="$prefix/lib/jvm"
-[ "$*" = --version ] || set -- --install_base="$prefix/share/bazel/install/megcore" "$@"
+[ "$*" = --version ] || set -- --install_base="$(realpath "$prefix"/share/bazel/install/*)" "$@"
 exec "$prefix/bin/bazel-real" "$@"
 END
   chmod +x "$launcher.$$"
