@@ -153,7 +153,6 @@ install_environment() {
   [[ $(cat "$stamp" 2>/dev/null) != "$*" ]] || return 0
   conda=$(find_conda)
   say "Installing $* in $prefix"
-  [[ ! -e $prefix ]] || chmod -R u+w "$prefix" # Bazel keeps read-only folders in it
   rm -rf "$prefix"
   "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2 ||
     die "$conda could not install them; its messages are above.
@@ -200,14 +199,27 @@ install_for_ci() {
   unpack_aarch64_libraries
 }
 
+# conda-forge's own splits arguments at spaces and takes any Java. With some options it also passes
+# over the package's unpacked helpers, which are the only ones that can find their libraries.
+replace_bazel_launcher() {
+  local launcher=$build_prefix/bin/bazel
+  cat >"$launcher.$$" <<'END'
+#!/bin/sh
+prefix=$(dirname "$(dirname "$(realpath "$0")")")
+export JAVA_HOME="$prefix/lib/jvm"
+[ "$*" = --version ] || set -- --install_base="$(realpath "$prefix"/share/bazel/install/*)" "$@"
+exec "$prefix/bin/bazel-real" "$@"
+END
+  chmod +x "$launcher.$$"
+  mv "$launcher.$$" "$launcher"
+}
+
 use_conda() {
   install_environment "$build_prefix" "${conda_packages[@]}"
   install_environment "$opencl_prefix" "${conda_opencl[@]}"
   install -D -t "$build_prefix/etc/OpenCL/vendors" "$opencl_prefix/etc/OpenCL/vendors/pocl.icd"
-  # conda-forge's launcher splits arguments that have a space.
-  if grep -q ' \$\*$' "$build_prefix/bin/bazel"; then sed -i 's/ \$\*$/ "$@"/' "$build_prefix/bin/bazel"; fi
+  replace_bazel_launcher
   export PATH=$build_prefix/bin:$PATH CC=$build_prefix/bin/gcc CXX=$build_prefix/bin/g++
-  export JAVA_HOME=$build_prefix/lib/jvm
   # The compiler looks there anyway, and Bazel would link every header into each sandbox.
   export PKG_CONFIG_SYSTEM_INCLUDE_PATH=$build_prefix/include
   (($#)) || say "The tools are in $build_prefix, which is not on your PATH.
