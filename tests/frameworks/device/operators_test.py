@@ -183,8 +183,9 @@ def test_the_manual_s_first_example(spec, capsys, monkeypatch):
     assert capsys.readouterr().out.startswith(f"{device} learned 3.00\n[('aten::")
 
 
-def test_the_manual_s_operator(sim):
+def test_the_manual_s_operator(sim, capsys):
     device = runpy.run_path(str(Path(__file__).with_name("relu_sample.py")))["device"]
+    assert capsys.readouterr().out == "[0.0, 2.0]\n"
     fallback_counts(reset=True)
     x = torch.tensor([-1.0, 2.0], device=device, requires_grad=True)
     y = x.relu()

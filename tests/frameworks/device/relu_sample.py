@@ -29,3 +29,6 @@ def relu(queue, x):
     arguments = megcore.writes(y), megcore.reads(x), ctypes.c_uint64(x.numel())
     queue.launch(module.function("relu"), (x.numel() + 63) // 64, 64, *arguments)
     return y
+
+
+print(torch.tensor([-1.0, 2.0], device=device).relu().tolist())
