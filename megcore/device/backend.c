@@ -91,6 +91,7 @@ static void explain_unknown(const char* name) {
   for (const mc_backend* backend = backends; backend != NULL; backend = backend->next) {
     mc_set_message("%s %s%s", mc_message(), backend->table.name, backend->next ? "," : "");
   }
+  mc_set_message("%s; to add a plugin, name its file in MEGCORE_PLUGINS", mc_message());
   const char* refusal = NULL;
   for (size_t i = 0; (refusal = megcoreGetPluginError(i)) != NULL; ++i) {
     mc_set_message("%s; %s", mc_message(), refusal);

@@ -335,7 +335,7 @@ TEST(Spec, AMistakeSaysWhatIsValid) {
   const auto bad = [](const std::string& spec, std::initializer_list<const char*> words) {
     return failed(tryOpen(spec), megcoreErrorInvalidArgument, words);
   };
-  EXPECT_TRUE(bad("", {"cpu, sim"}));
+  EXPECT_TRUE(bad("", {"cpu, sim", "to add a plugin"}));
   EXPECT_TRUE(bad("cpu:", {"ordinal"}));
   EXPECT_TRUE(bad("cpu:-1", {"\"-1\"", "cpu:0"}));
   EXPECT_TRUE(bad("cpu:4294967296", {"ordinal"}));
