@@ -21,6 +21,9 @@ mkfifo "$work/pipe"
 cat "$work/pipe" >"$work/messages" &
 exec 3>"$work/pipe"
 
+# Without its cache, lavapipe compiles the same code of its own for each device that is opened.
+export MESA_SHADER_CACHE_DISABLE=false MESA_SHADER_CACHE_DIR=$work/cache
+
 status=0
 LD_LIBRARY_PATH=$vulkan_prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
   VK_ICD_FILENAMES=${VK_ICD_FILENAMES:-$here/lavapipe.json} \
