@@ -57,7 +57,9 @@ class Pages(unittest.TestCase):
     maxDiff = None
 
     def test_code_is_a_run_of_lines_from_a_tested_source(self) -> None:
-        sources = "".join(unindented(path.read_text()) for path in files(".c", ".cc", ".py"))
+        sources = "".join(
+            unindented(path.read_text()) for path in files(".c", ".cc", ".py", ".comp")
+        )
         blocks = [(page, *block) for page in PAGES for block in FENCE.findall(page.read_text())]
         self.assertLessEqual({language for _, language, _ in blocks}, CODE | NOT_CODE)
         code = [(page, text) for page, language, text in blocks if language in CODE]
