@@ -7,6 +7,13 @@
 #include <map>
 #include <utility>
 
+// Python's own, declared here so that the adapter compiles without Python's headers.
+extern "C" {
+int PyGILState_Check();
+void* PyEval_SaveThread();
+void PyEval_RestoreThread(void* state);
+}
+
 namespace megcore::pytorch {
 namespace {
 
@@ -47,21 +54,13 @@ void tellProfiler(void* address, int64_t change, Device& device) {
                                    device.id());
 }
 
-// A failure of `stream` is not the block's concern, and stays for that stream's next call.
-void waitQuietly(Stream& stream) {
-  megcoreEvent_t event = nullptr;
-  stream.tryRun([&](auto handle) { return megcoreRecordEvent(handle, &event, 0); });
-  megcoreSynchronizeEvent(event, -1);
-  megcoreDestroyEvent(event);
-}
-
 void freeBlock(void* address, const Block& block) {
   if (block.stream != nullptr && block.others.empty()) {
     block.stream->tryRun([&](auto handle) { return megcoreFreeAsync(handle, address); });
     return;
   }
   for (Stream* other : block.others) {
-    if (other->device() != block.device->handle()) waitQuietly(*other);
+    if (other->device() != block.device->handle()) other->waitQuietly();
   }
   // This holds the memory back for every stream of its own device, and does not wait.
   megcoreFree(block.device->handle(), address);
@@ -84,9 +83,17 @@ c10::DataPtr adopt(void* address, Block block) {
   return {address, address, releaseBlock, place};
 }
 
+// PyTorch keeps the GIL while it empties a cache, and the queued work may need Python.
+void waitWithoutGil(const std::vector<Stream*>& streams) {
+  void* python = PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  for (Stream* stream : streams) stream->waitQuietly();
+  if (python != nullptr) PyEval_RestoreThread(python);
+}
+
+// Programs call this while they handle an error, and a lost device must not hinder the others.
 void trimEveryDevice() {
   for (c10::DeviceIndex i = 0; i < deviceCount(); ++i) {
-    deviceAt(i).synchronize();
+    waitWithoutGil(deviceAt(i).usedStreams());
     require(megcoreTrimMemory(deviceAt(i).handle(), 0));
   }
 }
@@ -136,9 +143,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    megcoreDeviceInfo_t info{};
-    info.structSize = sizeof info;
-    require(megcoreGetDeviceInfo(deviceAt(index).handle(), &info));
+    const megcoreDeviceInfo_t info = deviceInfo(deviceAt(index).handle());
     return {info.freeBytes, info.totalBytes};
   }
 
