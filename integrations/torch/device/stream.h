@@ -26,7 +26,9 @@ class Stream {
     const megcoreStatus_t status =
         tryRun([&](megcoreComputingHandle_t handle) { return call(used = handle); });
     if (status == megcoreSuccess) return;
-    const std::string message = megcoreGetLastError();
+    std::string message = megcoreGetLastError();
+    // Libraries that retry with a smaller batch look for these words.
+    if (status == megcoreErrorMemoryAllocation) message.insert(0, "megcore out of memory. ");
     reportFailure(used);
     fail(status, message);
   }

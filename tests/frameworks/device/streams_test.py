@@ -180,7 +180,7 @@ def test_the_program_goes_on_after_running_out_of_memory(device):
     limits = megcore.torch.current_queue(device).device
     limits.set_memory_limit(256 * MIB)
     try:
-        with pytest.raises(torch.OutOfMemoryError):
+        with pytest.raises(torch.OutOfMemoryError, match=" out of memory. "):
             torch.empty(256 * MIB, device=device)
         with pytest.raises(torch.OutOfMemoryError):
             kept.resize_(256 * MIB)
