@@ -112,6 +112,14 @@ class CudaAllocator : public testing::Test {
     }
   }
 
+  // The first round makes the pool ask whether a stream is idle.
+  void unmapWhatSeemsIdle() {
+    for (int round = 0; round < 2; ++round) {
+      letIdleStreamsCatchUp();
+      megcoreTrimMemory(ours.streams().device(0), 0);
+    }
+  }
+
   // As torch.cuda.use_mem_pool.
   template <typename Work>
   void inPool(PoolId pool, Work work) {
@@ -202,7 +210,7 @@ TEST_F(CudaAllocator, TellsObserversOfAFailureAndGoesOn) {
     allocator().snapshot();  // which is what observers are for
     seen = {size, limit};
   });
-  EXPECT_TRUE(throws("out of device memory", [&] { take(main, size_t{17} << 30); }));
+  EXPECT_TRUE(throws("CUDA out of memory.", [&] { take(main, size_t{17} << 30); }));
   EXPECT_EQ(seen, (std::vector{size_t{17} << 30, size_t{16} << 30}));
   drop({take(main)});
 }
@@ -244,6 +252,43 @@ TEST_F(CudaAllocator, RecordsAnotherDevicesStreamThatHasAllocated) {
 TEST_F(CudaAllocator, RecordsAnotherDevicesDefaultStream) {
   ours.enablePeerAccess(1, 0);
   expectNoReuseUnder({1, nullptr}, newStream(1));
+}
+
+// As with FSDP's gradients. The reader has never allocated.
+TEST_F(CudaAllocator, CoversTheStreamThatIsCurrentAtTheFree) {
+  const Stream reader = newStream(0);
+  void* kept = take(main);
+  void* gradient = take(side);
+  cuda::fill(gradient, 3, side.native);
+  EXPECT_EQ(cuda::read(gradient, side.native), 3);
+  cuda::pause(reader.native, true);
+  copy(kept, gradient, reader);
+  ours.free(gradient, [&](int) { return reader; });
+  unmapWhatSeemsIdle();
+  void* next = take(main);
+  cuda::fill(next, 4, main.native);
+  EXPECT_EQ(cuda::read(next, main.native), 4);
+  cuda::pause(reader.native, false);
+  EXPECT_EQ(cuda::read(kept, reader.native), 3);
+  drop({kept, next});
+}
+
+TEST_F(CudaAllocator, TheCurrentStreamDelaysNoReuseIfItIsTheTensorsOwnOrCaptures) {
+  void* tensor = take(main);
+  cuda::pause(main.native, true);
+  cuda::fill(tensor, 1, main.native);
+  ours.free(tensor, [&](int) { return main; });
+  EXPECT_EQ(take(main), tensor);
+  cuda::pause(main.native, false);
+  const Stream branch = newStream(0);
+  const Graph graph(side, kPool, [&] {
+    ours.free(tensor, [&](int) { return side; });
+    EXPECT_EQ(ours.stats(0).liveBytes, 0U);
+    void* temporary = take(side);
+    ours.free(temporary, [&](int) { return branch; });
+    EXPECT_EQ(take(side), temporary);
+    drop({temporary});
+  });
 }
 
 TEST_F(CudaAllocator, RefusesAStreamOfAnotherDeviceThanItsNameSays) {
@@ -309,8 +354,7 @@ TEST_F(CudaAllocator, AResultOutlivesItsGraphAndItsLastReader) {
   cuda::pause(main.native, true);
   copy(kept, output, main);
   drop({output});
-  letIdleStreamsCatchUp();
-  megcoreTrimMemory(ours.streams().device(0), 0);
+  unmapWhatSeemsIdle();
   cuda::pause(main.native, false);
   EXPECT_EQ(cuda::read(kept, main.native), 3);
   drop({kept});
@@ -424,6 +468,22 @@ TEST_F(CudaAllocator, ACheckpointRevivesItsBlocksWithTheirContents) {
   child.replay(main);
   EXPECT_EQ(cuda::read(result, main.native), 6);
   drop({output, result});
+}
+
+TEST_F(CudaAllocator, ACheckpointDoesNotUnmapAWarmUpsResultUnderItsReader) {
+  const Graph keeper(side, kPool, [] {});
+  const Allocator::Checkpoint state = ours.checkpoint(0, kPool);
+  void* kept = take(main);
+  void* result = nullptr;
+  inPool(kPool, [&] { cuda::fill(result = take(side), 5, side.native); });
+  follow(main, side);
+  cuda::pause(main.native, true);
+  copy(kept, result, main);
+  EXPECT_EQ(ours.restore(state), std::vector{result});
+  unmapWhatSeemsIdle();
+  cuda::pause(main.native, false);
+  EXPECT_EQ(cuda::read(kept, main.native), 5);
+  drop({kept});
 }
 
 TEST_F(CudaAllocator, ASnapshotsBlocksFillItsSegments) {

@@ -194,6 +194,11 @@ TEST_P(PairAlone, WhatIsHeldStaysSmallAndServesBeforeMemoryRunsOut) {
   EXPECT_EQ(megcoreSetMemoryLimit(device, 0), megcoreSuccess);
 }
 
+TEST_P(PairAlone, TinyTensorsAreNotHeldByTheMillion) {
+  for (int i = 0; i < 4100; ++i) vendor.free(vendor.alloc(4, kDevice, stream), 4, kDevice, stream);
+  EXPECT_EQ(stats().liveAllocations, 4U);
+}
+
 TEST_P(Pluggable, GivesUsableMemoryOfTheNamedDevice) {
   for (void* on : {stream, static_cast<void*>(nullptr)}) {
     void* address = alloc(on);
@@ -234,6 +239,19 @@ TEST_P(Pluggable, ARecordedStreamFinishesBeforeTheMemoryIsReused) {
   expectNoReuseUntil(address, kDevice, other);
 }
 
+TEST_P(Pluggable, SoDoesTheStreamThatAllocatedLast) {
+  void* gradient = alloc(other);
+  void* result = alloc(stream);
+  vendor.pause(stream, true);
+  vendor.fill(gradient, 1, stream);
+  free(gradient, other);
+  void* next = alloc(other);
+  EXPECT_NE(next, gradient);
+  vendor.pause(stream, false);
+  free(next, other);
+  free(result, stream);
+}
+
 // The hook does not say whose stream it is. Device 0 never allocates on CUDA.
 TEST_P(Pluggable, SoDoesAStreamOfAnotherDevice) {
   if (&vendor == &kNpu) vendor.free(vendor.alloc(1, 0, nullptr), 1, 0, nullptr);
@@ -270,7 +288,9 @@ TEST_P(Pluggable, ThrowsWhenOutOfMemoryAndGoesOn) {
   vendor.setFraction(0.01, kDevice);
   const size_t limit = stats().limitBytes;
   EXPECT_GT(limit, kSize);
-  EXPECT_TRUE(throws("out of device memory", [&] { vendor.alloc(limit + 1, kDevice, stream); }));
+  const auto exceed = [&] { vendor.alloc(limit + 1, kDevice, stream); };
+  EXPECT_TRUE(throws(&vendor == &kNpu ? "NPU out of memory." : "CUDA out of memory.", exceed));
+  EXPECT_TRUE(throws("out of device memory", exceed));
   free(alloc(stream), stream);
   EXPECT_TRUE(throws("fraction", [&] { vendor.setFraction(NAN, kDevice); }));
   EXPECT_TRUE(throws("99", [&] { vendor.alloc(kSize, 99, nullptr); }));

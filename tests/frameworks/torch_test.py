@@ -65,7 +65,7 @@ class CpuAllocator(unittest.TestCase):
     def test_a_limit_raises_pytorchs_error(self) -> None:
         self.addCleanup(self.device.set_memory_limit, 0)
         self.device.set_memory_limit(self.live() + 64 * MIB)
-        with self.assertRaisesRegex(torch.cuda.OutOfMemoryError, "requested 128 MiB"):
+        with self.assertRaisesRegex(torch.cuda.OutOfMemoryError, "can't allocate memory.*128 MiB"):
             torch.empty(32 * MIB)
         self.assertEqual(torch.ones(MIB).sum(), MIB)
 
@@ -123,6 +123,8 @@ class CudaAllocator(unittest.TestCase):
         headers = _cuda_headers.options(int((torch.version.cuda or "13").split(".")[0]))
         options = [*_shims._compile_options(), *headers, "-fsyntax-only", "-Wall", "-Wextra"]
         options += ["-Werror", "-Wsuggest-override", "-Wno-error=suggest-override"]
+        # As one source, like the package, so that private names must not clash.
+        options += [f"-include{x}" for x in _shims._SOURCES.glob("allocator/*.cc")]
         command = ["g++", *options, str(_shims._SOURCES / "cuda_allocator.cc")]
         result = subprocess.run(command, capture_output=True, text=True)
         self.assertEqual(result.returncode, 0, result.stderr)

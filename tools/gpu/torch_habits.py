@@ -192,7 +192,7 @@ def profile_memory() -> None:
 def run_out_of_memory_and_go_on() -> None:
     torch.cuda.set_per_process_memory_fraction(0.125)
     check.assertEqual(torch.cuda.get_per_process_memory_fraction(), 0.125)
-    with check.assertRaises(torch.OutOfMemoryError):
+    with check.assertRaisesRegex(torch.OutOfMemoryError, "CUDA out of memory"):
         torch.empty(torch.cuda.mem_get_info()[1] // 4, dtype=torch.uint8, device="cuda")
     check.assertEqual(torch.cuda.memory_stats()["num_ooms"], 1)
     check.assertEqual(torch.arange(5).cuda().tolist(), [0, 1, 2, 3, 4])
@@ -218,6 +218,22 @@ def read_late(side: Any) -> None:
 @habit
 def record_a_stream() -> None:
     read_late(torch.cuda.Stream())
+
+
+@habit
+def free_a_side_streams_tensor() -> None:
+    """Without record_stream, as FSDP frees its gradients. A third stream then wants memory."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        gradient = torch.full((MIB,), 7.0, device="cuda")
+    torch.cuda.synchronize()
+    torch.cuda._sleep(500_000_000)
+    seen = gradient.clone()
+    del gradient
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(2):
+            time.sleep(0.01)
+            torch.full((MIB,), -1.0, device="cuda")
+    check.assertEqual(seen.unique().tolist(), [7])
 
 
 @habit

@@ -36,8 +36,8 @@ struct Block {
   Trace trace;
 
   // These change under the allocator's lock.
-  std::set<Stream> otherStreams;  // each has a handle
-  bool hasUnknownUses = false;    // on streams that cannot be named
+  std::set<Stream> otherStreams;
+  bool hasUnknownUses = false;  // on streams that cannot be named
 };
 
 using BlockPtr = std::shared_ptr<Block>;
@@ -48,6 +48,8 @@ class Returns {
  public:
   // One wait for this much keeps both the waits and the waste small.
   static constexpr size_t kBytesWorthAWait = size_t{64} << 20;
+  // A smaller block counts as this much, for its padding and its records.
+  static constexpr size_t kLeastBytes = size_t{16} << 10;
 
   explicit Returns(Streams& streams) : streams_(streams) {}
 
