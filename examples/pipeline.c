@@ -93,8 +93,8 @@ int main(int argc, char** argv) {
   }
   total += finish(&slots[0], path) + finish(&slots[1], path);
   const double elapsed = seconds() - start;
-  printf("verified %zu bytes in %.6f s: %.3f GB/s\n", total, elapsed,
-         elapsed > 0 ? (double)total / elapsed / 1e9 : 0);
+  printf("verified %zu bytes in %.6f s: %.1f MB/s\n", total, elapsed,
+         elapsed > 0 ? (double)total / elapsed / 1e6 : 0);
 
   for (slot* s = slots; s < slots + 2; ++s) {
     megcoreFree(device, s->sent);

@@ -227,7 +227,7 @@ class Pipeline(ProgramTest):
             path = self.file_of(size)
             for spec in ("cpu", "sim", "odd"):
                 out = self.output(PIPELINE, spec, path, **ODD)
-                self.assertRegex(out, rf"^verified {size} bytes in [\d.]+ s: [\d.]+ GB/s\n$")
+                self.assertRegex(out, rf"^verified {size} bytes in [\d.]+ s: [\d.]+ MB/s\n$")
 
     def test_a_pipe(self) -> None:
         for name in ("-", "/dev/stdin"):
