@@ -30,10 +30,11 @@ void mc_vk_stop_batches(mc_vk_device* device) {
 static mc_vk_batch* take_finished(mc_vk_device* device) {
   while (device->oldest != NULL && mc_vk_poll(device, device->oldest->serial) == VK_SUCCESS) {
     mc_vk_batch* batch = take_oldest(device);
-    if (device->batches < SPARE_BATCHES &&
-        vkResetCommandPool(device->handle, batch->pool, 0) == VK_SUCCESS) {
+    /* Those that are still in flight are not spare, however many they are. */
+    const bool is_surplus =
+        device->batches >= SPARE_BATCHES && device->oldest->serial <= device->finished;
+    if (!is_surplus && vkResetCommandPool(device->handle, batch->pool, 0) == VK_SUCCESS)
       return batch;
-    }
     mc_vk_destroy_batch(device, batch);
   }
   return NULL;
@@ -127,7 +128,7 @@ VkResult mc_vk_poll(mc_vk_device* device, uint64_t serial) {
     /* Some drivers tell of a lost device by a value that was never submitted. */
     if (result == VK_SUCCESS && value > device->submitted) result = VK_ERROR_DEVICE_LOST;
     if (result == VK_SUCCESS) device->finished = mc_vk_max(device->finished, value);
-    if (result == VK_SUCCESS && value < serial) return VK_NOT_READY;
+    if (result == VK_SUCCESS && value < serial) result = VK_NOT_READY;
   }
   return mc_vk_watch(device, result);
 }

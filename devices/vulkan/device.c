@@ -118,7 +118,8 @@ static void read_properties(mc_vk_device* self) {
   v11->pNext = self->properties.apiVersion >= VK_API_VERSION_1_3 ? &v13 : NULL;
   vkGetPhysicalDeviceProperties2(self->listed, &all);
   v11->pNext = NULL;
-  self->max_allocation = mc_vk_min(v11->maxMemoryAllocationSize, v13.maxBufferSize);
+  /* A limit may be just short of a power of two, and drivers round a buffer's size up. */
+  self->max_allocation = mc_vk_min(v11->maxMemoryAllocationSize, v13.maxBufferSize) >> 16 << 16;
 }
 
 static void report_limits(const mc_vk_device* self, megcoreBackendLimits_t* limits) {
@@ -132,7 +133,12 @@ static void report_limits(const mc_vk_device* self, megcoreBackendLimits_t* limi
     limits->flags |= megcoreLimitPinnedOnly;
   }
   if (self->timestamp_bits == 0) limits->missingGroups |= megcoreGroupTiming;
-  if (self->strided == NULL) limits->missingGroups |= megcoreGroupStrided;
+  if (self->strided == NULL) {
+    limits->missingGroups |= megcoreGroupStrided;
+  } else if (self->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU) {
+    /* A 2D copy is a command of the GPU's for each row, and the kernel is one for all. */
+    limits->missing2DWays |= megcoreWayDeviceCopy | megcoreWayQueuedDeviceCopy;
+  }
   limits->alignment = mc_vk_max(64, own->minStorageBufferOffsetAlignment);
   limits->maxAllocation = self->max_allocation;
   limits->fillPatterns = 1 | 2 | 4;

@@ -64,6 +64,22 @@ TEST_F(Vulkan, AnUploadKeepsWhatTheDeviceWroteBesideIt) {
   }
 }
 
+TEST_F(Vulkan, ManyRowsWithinTheDeviceAreOneKernel) {
+  constexpr size_t kRows = 100;
+  Bytes bytes(kRows * 128), expected;
+  std::iota(bytes.begin(), bytes.end(), 0);
+  for (size_t row = 0; row < kRows; ++row)
+    expected.insert(expected.end(), &bytes[row * 128], &bytes[row * 128 + 64]);
+  uint8_t *src = deviceMemory(bytes.size()), *dst = deviceMemory(expected.size());
+  OK(megcoreUpload(computing, src, bytes.data(), bytes.size()));
+  const megcoreStridedCopy_t rows = {sizeof rows, dst,     src,     megcoreMemcpyDefault, 1, 2,
+                                     {kRows, 64}, {64, 1}, {128, 1}};
+  const unsigned compiled = shim->count(SHIM_COMPILE);
+  OK(megcoreCopyStrided(computing, &rows));
+  EXPECT_EQ(download(dst, expected.size()), expected);
+  EXPECT_EQ(shim->count(SHIM_COMPILE) - compiled, 1U);
+}
+
 TEST_F(Vulkan, StopsAtTheCountOfAllocationsAndThePoolGoesPastIt) {
   std::vector<void*> blocks;
   void* block = nullptr;

@@ -129,6 +129,36 @@ TEST_F(Failure, ASubmissionThatFailsLaterFailsOnlyItsHandle) {
   EXPECT_EQ(download(memory, 4), Bytes(4, 1));
 }
 
+TEST_F(Failure, AGpuThatIsFarBehindGetsItsCommandBuffersAgain) {
+  uint8_t* memory = deviceMemory(4);
+  const unsigned before = shim->count(SHIM_CREATE_POOL);
+  std::vector<megcoreEvent_t> events(60);
+  shim->lag(20);
+  for (megcoreEvent_t& event : events) {
+    OK(megcoreMemset(computing, memory, 1, 4));
+    OK(megcoreRecordEvent(computing, &event, 0));
+    OK(megcoreUseVulkanQueue(
+        device, [](VkQueue queue, void*) { vkQueueWaitIdle(queue); }, nullptr));
+  }
+  shim->lag(0);
+  EXPECT_EQ(shim->count(SHIM_CREATE_POOL) - before, 21U);
+  for (megcoreEvent_t event : events) OK(megcoreDestroyEvent(event));
+}
+
+TEST_F(Failure, PollingEndsWhenAnotherHandleHasLostTheDevice) {
+  uint8_t* memory = deviceMemory(8);
+  megcoreEvent_t event;
+  shim->lag(100);
+  OK(megcoreMemset(computing, memory, 1, 4));
+  OK(megcoreRecordEvent(computing, &event, 0));
+  EXPECT_EQ(megcoreSynchronizeEvent(event, 0), megcoreNotReady);
+  shim->fail_once(SHIM_SUBMIT, VK_ERROR_DEVICE_LOST);
+  megcoreMemset(newHandle(), memory + 4, 2, 4);
+  EXPECT_EQ(megcoreSynchronizeEvent(event, 0), megcoreErrorDeviceLost);
+  shim->lag(0);
+  OK(megcoreDestroyEvent(event));
+}
+
 // The driver tells of the loss once, in the call that is the parameter.
 class LostDevice : public Failure, public testing::WithParamInterface<shim_call> {};
 

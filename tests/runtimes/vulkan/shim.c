@@ -29,6 +29,7 @@ static struct {
   PFN_vkQueueSubmit QueueSubmit;
   PFN_vkWaitSemaphores WaitSemaphores;
   PFN_vkGetSemaphoreCounterValue GetSemaphoreCounterValue;
+  PFN_vkCreateCommandPool CreateCommandPool;
   PFN_vkBeginCommandBuffer BeginCommandBuffer;
   PFN_vkCreateComputePipelines CreateComputePipelines;
 } real;
@@ -64,7 +65,7 @@ static void get_properties2(VkPhysicalDevice physical, VkPhysicalDevicePropertie
   disguise(&properties->properties);
   for (VkBaseOutStructure* next = properties->pNext; next != NULL; next = next->pNext) {
     if (next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES)
-      ((VkPhysicalDeviceVulkan11Properties*)next)->maxMemoryAllocationSize = MAX_ALLOCATION;
+      ((VkPhysicalDeviceVulkan11Properties*)next)->maxMemoryAllocationSize = MAX_ALLOCATION + 4092;
   }
 }
 
@@ -99,7 +100,8 @@ static VkResult get_query_results(VkDevice device, VkQueryPool pool, uint32_t fi
 
 /* ---- Faults ---- */
 
-static _Atomic unsigned failing_calls, counts[SHIM_COMPILE + 1];
+static _Atomic unsigned failing_calls, counts[SHIM_CREATE_POOL + 1];
+static _Atomic uint64_t behind;
 static _Atomic VkResult failure;
 
 static VkResult attempt(shim_call call) {
@@ -121,7 +123,15 @@ static VkResult wait_semaphores(VkDevice device, const VkSemaphoreWaitInfo* info
 
 static VkResult read_semaphore(VkDevice device, VkSemaphore semaphore, uint64_t* value) {
   const VkResult result = real.GetSemaphoreCounterValue(device, semaphore, value);
+  const uint64_t less = behind;
+  *value = *value > less ? *value - less : 0;
   return result != VK_SUCCESS ? result : attempt(SHIM_READ_SEMAPHORE);
+}
+
+static VkResult create_pool(VkDevice device, const VkCommandPoolCreateInfo* info,
+                            const VkAllocationCallbacks* allocator, VkCommandPool* pool) {
+  const VkResult result = attempt(SHIM_CREATE_POOL);
+  return result != VK_SUCCESS ? result : real.CreateCommandPool(device, info, allocator, pool);
 }
 
 static VkResult begin_commands(VkCommandBuffer commands, const VkCommandBufferBeginInfo* info) {
@@ -285,6 +295,7 @@ static PFN_vkVoidFunction replace(const char* name, PFN_vkVoidFunction original)
       {"vkQueueSubmit", submit, &real.QueueSubmit},
       {"vkWaitSemaphores", wait_semaphores, &real.WaitSemaphores},
       {"vkGetSemaphoreCounterValue", read_semaphore, &real.GetSemaphoreCounterValue},
+      {"vkCreateCommandPool", create_pool, &real.CreateCommandPool},
       {"vkBeginCommandBuffer", begin_commands, &real.BeginCommandBuffer},
       {"vkCreateComputePipelines", compile, &real.CreateComputePipelines},
   };
@@ -339,4 +350,8 @@ static uint32_t last_memory_type(void) {
   return last_type;
 }
 
-EXPORT const shim_controls shim = {fail_once, count_of, last_memory_type};
+static void lag(uint64_t submissions) {
+  behind = submissions;
+}
+
+EXPORT const shim_controls shim = {fail_once, count_of, last_memory_type, lag};

@@ -13,6 +13,7 @@ typedef enum {
   SHIM_ALLOCATE = 8,
   SHIM_BEGIN = 16,
   SHIM_COMPILE = 32,
+  SHIM_CREATE_POOL = 64,
 } shim_call;
 
 /* The driver exports one of these as `shim`. */
@@ -21,6 +22,8 @@ typedef struct {
   void (*fail_once)(unsigned calls, VkResult result);
   unsigned (*count)(shim_call call);
   uint32_t (*last_memory_type)(void);
+  /* Semaphores read this much less than they are, as if the GPU were behind. */
+  void (*lag)(uint64_t submissions);
 } shim_controls;
 
 #endif

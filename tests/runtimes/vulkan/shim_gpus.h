@@ -17,6 +17,7 @@ enum {
 /* They all have the least limits that Vulkan allows, and less memory than it asks for, since tests
  * fill it. */
 enum { ALLOCATIONS = 4096, ATOM = 256, PUSH_BYTES = 128, THREADS = 128, CLOCK_BITS = 36 };
+/* In whole pages. The limit that they report is a little more. */
 #define MAX_ALLOCATION (128 * MIB)
 /* What other processes leave of a heap. */
 #define BUDGET(heap_size) ((heap_size)-10 * MIB)
