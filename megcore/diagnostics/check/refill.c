@@ -148,8 +148,12 @@ static megcoreStatus_t execute(mc_queue* queue, const mc_command* command, megco
   return compare(command->user, so_far);
 }
 
-static const mc_operation compare_operation = {
-    {.kind = MC_DISPATCHES, .always_runs = true}, mc_visit_sides, NULL, mc_plan_stream, enqueue, execute};
+static const mc_operation compare_operation = {{.kind = MC_DISPATCHES, .always_runs = true},
+                                               mc_visit_sides,
+                                               NULL,
+                                               mc_plan_stream,
+                                               enqueue,
+                                               execute};
 
 static megcoreStatus_t stop_at_pinned_source(void* context, const mc_touch* touch) {
   (void)context;
