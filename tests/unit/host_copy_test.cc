@@ -435,6 +435,17 @@ TEST_F(CpuBackend, AForkedChildHasItsOwnCopy) {
   cpu_->free(device_, block, 2 * kMiB);
 }
 
+// Linux gives 3: the pages, and the addresses on either side. qemu lists each step apart.
+size_t mappingsAfterTwoPlainCommits(size_t page) {
+  char* range =
+      static_cast<char*>(mmap(nullptr, 5 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  EXPECT_EQ(mprotect(range + page, 2 * page, PROT_READ | PROT_WRITE), 0);
+  EXPECT_EQ(mprotect(range + 3 * page, page, PROT_READ | PROT_WRITE), 0);
+  const size_t count = mappingsOf(range, 5 * page).count;
+  munmap(range, 5 * page);
+  return count;
+}
+
 TEST_F(CpuBackend, PagesComeAndGoWithinOneMapping) {
   const size_t page = limits_.pageSize;
   ASSERT_EQ(page, 2 * kMiB);
@@ -447,7 +458,7 @@ TEST_F(CpuBackend, PagesComeAndGoWithinOneMapping) {
   ASSERT_EQ(cpu_->commit(device_, {range, page}, 2 * page), megcoreSuccess);
   ASSERT_EQ(cpu_->commit(device_, {range, 3 * page}, page), megcoreSuccess);
   const size_t mappings = mappingsOf(range, 512 * page).count;
-  EXPECT_LE(mappings, 3U) << "the pages, and the addresses on either side";
+  EXPECT_LE(mappings, mappingsAfterTwoPlainCommits(page));
   bytes[2 * page - 1] = bytes[2 * page] = bytes[3 * page] = 1;
   cpu_->decommit(device_, {range, 2 * page}, page);
   unsigned char resident = 1;
