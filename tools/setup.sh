@@ -65,7 +65,7 @@ aarch64_packages=(libgtest-dev libgoogle-glog-dev libgoogle-glog0v6 libgflags2.2
 # Debian 12 has no buildifier or ruff, so these come from conda-forge.
 linters=(buildifier=8.5 mypy=2.3 ruff=0.16)
 # What the adapters are tested against, also from conda-forge.
-frameworks=(pytorch-cpu=2.14 numpy=2 pip pytest pytest-xdist cuda-{cudart,crt}-dev_linux-64=13.0)
+frameworks=(pytorch-cpu=2.14 numpy=2 pip pytest cuda-{cudart,crt}-dev_linux-64=13.0)
 # Debian 12's qemu spends a second and 150 MiB on each pool's reservation of addresses.
 emulator=(qemu-execve-aarch64=10)
 # Debian 12's validation layer is too old to follow timeline semaphores.
