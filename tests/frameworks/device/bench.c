@@ -1,13 +1,13 @@
 /* The C calls that bench.py compares PyTorch with, each repeated `count` times. */
 #include <megcore.h>
 
-MEGCORE_API megcoreStatus_t copy_and_wait(megcoreComputingHandle_t queue, void* dst,
+MEGCORE_API megcoreStatus_t copy_pageable(megcoreComputingHandle_t queue, void* dst,
                                           const void* src, size_t bytes, megcoreMemcpyKind_t kind,
                                           int count);
 MEGCORE_API megcoreStatus_t allocate_and_free(megcoreComputingHandle_t queue, size_t bytes,
                                               int count);
 
-megcoreStatus_t copy_and_wait(megcoreComputingHandle_t queue, void* dst, const void* src,
+megcoreStatus_t copy_pageable(megcoreComputingHandle_t queue, void* dst, const void* src,
                               size_t bytes, megcoreMemcpyKind_t kind, int count) {
   megcoreStatus_t status = megcoreSuccess;
   /* The host's side is pageable, so each copy is complete on return. */

@@ -81,7 +81,7 @@ def measure(spec: str, baseline: ctypes.CDLL) -> None:
             ("download", DOWNLOAD, host, there),
         ):
             ends = c_void_p(dst.data_ptr()), c_void_p(src.data_ptr())
-            calls = in_c(baseline.copy_and_wait, queue, *ends, c_size_t(size), kind)
+            calls = in_c(baseline.copy_pageable, queue, *ends, c_size_t(size), kind)
             row(f"{way} {name}", count, in_python(dst.copy_, src), calls, on_cpu)
     ours, on_cpu = (in_python(torch.empty, 1024, device=x) for x in (device, torch.device("cpu")))
     row(
